@@ -1,0 +1,54 @@
+"""A labelled set of equally sized images, held in memory, and its file."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save
+
+from layerscope.files import FORMAT_VERSION, atomic, check_format
+
+ARRAYS = ("train_images", "train_labels", "test_images", "test_labels")
+
+
+@dataclass
+class ImageSet:
+    """Images are (rows, channels, height, width), uint8 or float32; labels index `classes`."""
+
+    name: str
+    classes: list[str]
+    train_images: np.ndarray
+    train_labels: np.ndarray
+    test_images: np.ndarray
+    test_labels: np.ndarray
+    flips: bool = False  # whether a mirrored image keeps its class
+
+    def content_hash(self) -> str:
+        digest = hashlib.sha256(json.dumps([self.classes, self.flips]).encode())
+        for array in (getattr(self, name) for name in ARRAYS):
+            digest.update(f"{array.dtype}{array.shape}".encode())
+            digest.update(np.ascontiguousarray(array))
+        return digest.hexdigest()[:16]
+
+    def save(self, path: Path) -> None:
+        about = {
+            "format": FORMAT_VERSION,
+            "name": self.name,
+            "classes": self.classes,
+            "flips": self.flips,
+        }
+        arrays = {name: np.ascontiguousarray(getattr(self, name)) for name in ARRAYS}
+        with atomic(path) as partial:
+            # One metadata key, since safetensors writes several in a random order.
+            partial.write_bytes(save(arrays, {"layerscope": json.dumps(about)}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        with safe_open(path, "numpy") as file:
+            about = json.loads(file.metadata()["layerscope"])
+            check_format(about.pop("format"), path)
+            return cls(**about, **{name: file.get_tensor(name) for name in ARRAYS})

@@ -1,0 +1,53 @@
+"""Writing that never leaves half a result, and the format version of what is stored."""
+
+import json
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from layerscope.errors import LayerscopeError
+
+FORMAT_VERSION = 1
+PARTIAL_SUFFIX = ".partial"
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a place to write a file or a new folder, which becomes `path` once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        remove(partial)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    with atomic(path) as partial:
+        text = json.dumps({"format": FORMAT_VERSION, **content}, indent=1, ensure_ascii=False)
+        partial.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    content = json.loads(path.read_bytes())
+    check_format(content.pop("format"), path)
+    return content
+
+
+def check_format(version: int | str, path: Path) -> None:
+    if int(version) > FORMAT_VERSION:
+        raise LayerscopeError(
+            f"{path} has format {version}, and this layerscope reads up to {FORMAT_VERSION}. "
+            "Upgrade layerscope."
+        )

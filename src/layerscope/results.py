@@ -1,0 +1,104 @@
+"""What the probes found for one network, and its files."""
+
+import re
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from layerscope.files import atomic, read_json, write_json
+
+TABLE_COLUMNS = ["layer", "metric", "label", "x", "value"]
+TEXT_COLUMNS = [
+    "layer",
+    "metric",
+    "label",
+    "split",
+    "source",
+    "neighbour_label",
+    "neighbour_source",
+]
+
+# A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
+_NEEDS_APOSTROPHE = re.compile(r"^(?![+-]?\d+(\.\d+)?\Z)(?=[=+\-@\t\r'])")
+
+
+@dataclass
+class ProbeResults:
+    """The table has a row per value; `label` and `x` are empty where a metric has none.
+
+    An accuracy `m` comes with `m_low` and `m_high`, its 95% interval, and `chance_accuracy`.
+    A value that is undefined is NaN, and `undefined[layer][metric]` says why.
+
+    `samples` has a row per probed sample, hardest first within each split:
+    split ("train" or "test"), index (in the user's data), source (file path, or empty), label,
+    boundary_layers (train: for how many layers in a row, up to the last, it is a local support
+    vector), prediction_depth (test: position of the layer where its vote settles), and its nearest
+    training row in the last layer: neighbour_index, neighbour_source, neighbour_label,
+    neighbour_distance. Columns whose probe did not run are empty.
+    """
+
+    table: pd.DataFrame
+    samples: pd.DataFrame
+    layers: list[str]
+    widths: list[int]
+    classes: list[str]
+    train_rows: int
+    test_rows: int
+    undefined: dict[str, dict[str, str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # Device, back end, seconds and peak GPU memory. It varies by machine, so it has its own file.
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def curve(self, metric: str, x: float | None = None) -> pd.Series:
+        """Return a metric by layer, in depth order, averaged over classes if it has them."""
+        rows = self.table[self.table["metric"] == metric]
+        if x is not None:
+            rows = rows[rows["x"] == x]
+        return rows.groupby("layer", sort=False)["value"].mean().reindex(self.layers)
+
+    def save(self, folder: Path) -> None:
+        _write_csv(folder / "metrics.csv", self.table)
+        _write_csv(folder / "samples.csv", self.samples)
+        write_json(folder / "provenance.json", self.provenance)
+        described = {item.name for item in fields(self)} - {"table", "samples", "provenance"}
+        write_json(
+            folder / "profile.json", {name: getattr(self, name) for name in sorted(described)}
+        )
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read what `save` wrote. Samples are optional, since they can name users' files."""
+        samples = folder / "samples.csv"
+        return cls(
+            **read_json(folder / "profile.json"),
+            table=_read_csv(folder / "metrics.csv"),
+            samples=_read_csv(samples) if samples.exists() else pd.DataFrame(),
+            provenance=read_json(folder / "provenance.json"),
+        )
+
+
+def _replace_text(frame: pd.DataFrame, pattern: re.Pattern[str], new: str) -> pd.DataFrame:
+    frame = frame.copy()
+    for column in frame.columns.intersection(TEXT_COLUMNS):
+        texts = (value for value in frame[column].unique() if isinstance(value, str))
+        if changed := {text: pattern.sub(new, text) for text in texts if pattern.match(text)}:
+            frame[column] = frame[column].replace(changed)
+    return frame
+
+
+def _write_csv(path: Path, frame: pd.DataFrame) -> None:
+    with atomic(path) as partial:
+        _replace_text(frame, _NEEDS_APOSTROPHE, "'").to_csv(partial, index=False)
+
+
+def _read_csv(path: Path) -> pd.DataFrame:
+    frame = pd.read_csv(
+        path,
+        dtype=dict.fromkeys(TEXT_COLUMNS, object),
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )
+    return _replace_text(frame, re.compile("^'"), "")
