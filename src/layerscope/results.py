@@ -59,8 +59,8 @@ class ProbeResults:
         return rows.groupby("layer", sort=False)["value"].mean().reindex(self.layers)
 
     def save(self, folder: Path) -> None:
-        _write_csv(folder / "metrics.csv", self.table)
-        _write_csv(folder / "samples.csv", self.samples)
+        write_csv(folder / "metrics.csv", self.table)
+        write_csv(folder / "samples.csv", self.samples)
         write_json(folder / "provenance.json", self.provenance)
         described = {item.name for item in fields(self)} - {"table", "samples", "provenance"}
         write_json(
@@ -81,14 +81,15 @@ class ProbeResults:
 
 def _replace_text(frame: pd.DataFrame, pattern: re.Pattern[str], new: str) -> pd.DataFrame:
     frame = frame.copy()
-    for column in frame.columns.intersection(TEXT_COLUMNS):
+    for column in frame.select_dtypes(exclude="number"):
         texts = (value for value in frame[column].unique() if isinstance(value, str))
         if changed := {text: pattern.sub(new, text) for text in texts if pattern.match(text)}:
             frame[column] = frame[column].replace(changed)
     return frame
 
 
-def _write_csv(path: Path, frame: pd.DataFrame) -> None:
+def write_csv(path: Path, frame: pd.DataFrame) -> None:
+    """Write a table whose text stays text in a spreadsheet."""
     with atomic(path) as partial:
         _replace_text(frame, _NEEDS_APOSTROPHE, "'").to_csv(partial, index=False)
 
