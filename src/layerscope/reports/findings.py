@@ -1,0 +1,167 @@
+"""What a depth profile says, in plain words, and which samples are hardest."""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from layerscope.reports.curves import ACCURACIES, KPCA_DIMENSIONS, Curves
+from layerscope.reports.statistics import Estimate
+from layerscope.results import ProbeResults
+
+HARDEST_PER_SPLIT = 6
+DROPS_NAMED = 5
+
+Accuracies = dict[str, Estimate]  # by layer, in depth order, where it is defined
+
+
+class Drop(NamedTuple):
+    size: float
+    sentence: str
+
+
+def findings(results: ProbeResults, baseline: ProbeResults | None = None) -> list[str]:
+    """Return sentences, the most useful first. `baseline` is the same model, untrained."""
+    curves = Curves(results)
+    by_probe = accuracies_by_probe(curves)
+    sentences = []
+    if by_probe:
+        probe, accuracies = next(iter(by_probe.items()))
+        sentences += _best_layer(probe, accuracies, curves.chance())
+        sentences += _drops(by_probe)
+        sentences += _idle_tail(probe, accuracies)
+        if baseline is not None:
+            untrained = accuracies_by_probe(Curves(baseline)).get(probe, {})
+            sentences += _gain_from_training(accuracies, untrained)
+    return sentences + _boundary(curves) + _settling(curves) + _dimension(curves)
+
+
+def hardest_samples(results: ProbeResults) -> pd.DataFrame:
+    """Return the rows of `results.samples` that a report shows: the hardest of each split."""
+    samples = results.samples
+    if samples.empty:
+        return samples
+    hardest = []
+    for split, hardness in (("train", "boundary_layers"), ("test", "prediction_depth")):
+        is_hard = samples[hardness].to_numpy(dtype=float, na_value=np.nan) > 0
+        hardest.append(samples[is_hard & (samples["split"] == split)].head(HARDEST_PER_SPLIT))
+    return pd.concat(hardest)
+
+
+def accuracies_by_probe(curves: Curves) -> dict[str, Accuracies]:
+    """Return the accuracies of each probe that ran, the most trusted probe first."""
+    measured = [
+        (probe, curves(metric), curves.results.test_rows) for metric, probe in ACCURACIES.items()
+    ]
+    kpca = f"{KPCA_DIMENSIONS} kernel components"
+    measured.append((kpca, 1 - curves.kpca_error(), int(curves.kpca_rows())))
+    return {
+        probe: {
+            layer: Estimate.of([value], rows)
+            for layer, value in zip(curves.layers, curve, strict=True)
+            if np.isfinite(value)
+        }
+        for probe, curve, rows in measured
+        if np.isfinite(curve).any()
+    }
+
+
+def best_layer(accuracies: Accuracies) -> str:
+    return max(accuracies, key=lambda layer: accuracies[layer].mean)
+
+
+def _best_layer(probe: str, accuracies: Accuracies, chance: float) -> list[str]:
+    layer = best_layer(accuracies)
+    best = accuracies[layer]
+    if best.mean - chance <= 2 * best.error:
+        return [
+            f"No layer is clearly better than chance ({chance:.1%}): the best, {layer}, "
+            f"reaches {best} ({probe})."
+        ]
+    beside = f"; chance is {chance:.1%}" if np.isfinite(chance) else ""
+    return [f"The best layer to take features from is {layer}: {best} accuracy ({probe}{beside})."]
+
+
+def _drops(by_probe: dict[str, Accuracies]) -> list[str]:
+    """Name each layer once, with the probe that sees it lose most."""
+    drops: dict[str, Drop] = {}
+    for probe, accuracies in by_probe.items():
+        for (earlier, before), (layer, after) in pairwise(accuracies.items()):
+            size = before.mean - after.mean
+            if before.clearly_above(after) and (layer not in drops or size > drops[layer].size):
+                drops[layer] = Drop(
+                    size,
+                    f"Accuracy drops at {layer} by more than noise: from {before} at {earlier} "
+                    f"to {after} ({probe}).",
+                )
+    largest_first = sorted(drops, key=lambda layer: -drops[layer].size)
+    sentences = [drops[layer].sentence for layer in largest_first[:DROPS_NAMED]]
+    if smaller := largest_first[DROPS_NAMED:]:
+        sentences.append(f"Accuracy also drops, by less, at {', '.join(smaller)}.")
+    return sentences
+
+
+def _idle_tail(probe: str, accuracies: Accuracies) -> list[str]:
+    best = accuracies[best_layer(accuracies)]
+    layers = list(accuracies)
+    enough = next(layer for layer in layers if not best.clearly_above(accuracies[layer]))
+    idle = layers[layers.index(enough) + 1 :]
+    if not idle:
+        return []
+    subject = (
+        f"The last layer, {idle[0]}, adds"
+        if len(idle) == 1
+        else f"The last {len(idle)} layers, {idle[0]} to {idle[-1]}, add"
+    )
+    return [
+        f"{subject} nothing beyond noise: {enough} already reaches {accuracies[enough]} ({probe})."
+    ]
+
+
+def _gain_from_training(trained: Accuracies, untrained: Accuracies) -> list[str]:
+    if not untrained:
+        return []
+    layer = best_layer(untrained)
+    best, before = trained[best_layer(trained)], untrained[layer]
+    if best.clearly_above(before):
+        outcome = f"training adds {100 * (best.mean - before.mean):.1f} points"
+    elif before.clearly_above(best):
+        outcome = f"the given weights are {100 * (before.mean - best.mean):.1f} points worse"
+    else:
+        outcome = "training adds nothing beyond noise"
+    return [f"With untrained weights the best layer, {layer}, reaches {before}: {outcome}."]
+
+
+def _boundary(curves: Curves) -> list[str]:
+    shares = curves.boundary_share()
+    if len(shares) < 2 or np.isnan(shares[[0, -1]]).any():
+        return []
+    return [
+        f"{shares[0]:.1%} of the training rows have a nearest neighbour of another class at "
+        f"{curves.layers[0]}, and {shares[-1]:.1%} at {curves.layers[-1]}."
+    ]
+
+
+def _settling(curves: Curves) -> list[str]:
+    shares = curves("prediction_depth")
+    if len(shares) < 2 or np.isnan(shares).any():
+        return []
+    settled = np.cumsum(shares)
+    position = int(np.argmax(settled >= 0.5))
+    return [
+        f"By {curves.layers[position]}, {settled[position]:.0%} of the test rows have settled "
+        "on their final prediction."
+    ]
+
+
+def _dimension(curves: Curves) -> list[str]:
+    dimensions = curves("twonn_dimension")
+    if len(dimensions) < 2 or np.isnan(dimensions[-1]):
+        return []
+    peak = int(np.nanargmax(dimensions))
+    ending = "" if peak == len(dimensions) - 1 else f" and ends at {dimensions[-1]:.1f}"
+    return [
+        f"The intrinsic dimension (TwoNN) peaks at {dimensions[peak]:.1f} in "
+        f"{curves.layers[peak]}{ending}."
+    ]
