@@ -1,0 +1,147 @@
+"""The one training loop. It yields each epoch; the caller decides what is logged or pruned."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from layerscope.files import atomic
+from layerscope.training.batches import Batch
+from layerscope.training.recipes import Recipe
+
+# Epochs are skipped between checkpoints where writing would take more than this share of the time.
+CHECKPOINT_SHARE = 0.02
+# Compiling takes about a minute, which a small network repays in about this many steps.
+STEPS_THAT_REPAY_COMPILING = 20_000
+PARAMETERS_OF_A_SMALL_NETWORK = 1_000_000
+
+
+class DivergedError(ArithmeticError):
+    pass
+
+
+@dataclass
+class Task:
+    steps: int
+    steps_per_epoch: int
+    batches: Callable[[int], Iterable[Batch]]  # those of the given epoch
+    validation: Callable[[], Iterable[Batch]] | None
+    seed: int
+
+
+@dataclass
+class Progress:
+    epochs: list[dict[str, float]] = field(default_factory=list)  # the metrics of each
+    steps: int = 0
+    images: int = 0
+    seconds: float = 0.0  # in training steps alone
+
+
+def seed_torch(*keys: int) -> None:
+    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+
+
+def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return recipe.bfloat16_on_cpu and torch.cpu._is_avx512_bf16_supported()
+
+
+def fit(
+    network: nn.Module,
+    task: Task,
+    recipe: Recipe,
+    checkpoint: Path,
+    on_step: Callable[[Progress], None] = lambda _: None,
+) -> Iterator[Progress]:
+    """Train, from `checkpoint` if it exists. `network` gives logits.
+
+    Each epoch seeds its own randomness, so a resumed run repeats an unbroken one exactly.
+    """
+    device = next(network.parameters()).device
+    progress = _restore(checkpoint, network, recipe) if checkpoint.exists() else Progress()
+    groups = [group for optimiser in recipe.optimisers for group in optimiser.param_groups]
+    forward = _compiled_if_it_pays(network, task.steps - progress.steps, device)
+    autocast = torch.autocast(device.type, torch.bfloat16, uses_bfloat16(recipe, device))
+    next_checkpoint = 0.0
+    if progress.epochs:
+        yield progress
+
+    while progress.steps < task.steps:
+        epoch, started = len(progress.epochs), time.perf_counter()
+        seed_torch(task.seed, epoch + 1)
+        network.train()
+        # Sums stay on the device: reading one would make every step wait for the GPU.
+        total_loss = torch.zeros((), device=device)
+        steps = min(task.steps_per_epoch, task.steps - progress.steps)
+        for inputs, labels in islice(task.batches(epoch), steps):
+            factor = recipe.rate_factor(progress.steps / task.steps)
+            for group in groups:
+                group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
+            with autocast:
+                logits = forward(inputs)
+            loss = nn.functional.cross_entropy(
+                logits.float(), labels, label_smoothing=recipe.label_smoothing
+            )
+            loss.backward()
+            for optimiser in recipe.optimisers:
+                optimiser.step()
+                optimiser.zero_grad()
+            total_loss += loss.detach()
+            progress.steps += 1
+            progress.images += len(labels)
+            on_step(progress)
+
+        metrics = {"train_loss": total_loss.item() / steps}
+        progress.seconds += time.perf_counter() - started
+        finite = all(value.isfinite().all() for value in network.state_dict().values())
+        if not (finite and math.isfinite(metrics["train_loss"])):
+            raise DivergedError(f"diverged in epoch {epoch + 1}; try a lower learning rate")
+        if task.validation:
+            metrics["validation_accuracy"] = accuracy(network, task.validation())
+        progress.epochs.append(metrics)
+        if (now := time.perf_counter()) >= next_checkpoint or progress.steps == task.steps:
+            _save(checkpoint, network, recipe, progress)
+            next_checkpoint = now + (time.perf_counter() - now) / CHECKPOINT_SHARE
+        yield progress
+
+
+@torch.no_grad()
+def accuracy(network: nn.Module, batches: Iterable[Batch]) -> float:
+    network.eval()
+    correct = torch.cat([network(inputs).argmax(1) == labels for inputs, labels in batches])
+    return int(correct.sum()) / len(correct)
+
+
+def _compiled_if_it_pays(network: nn.Module, steps: int, device: torch.device) -> Any:
+    size = sum(weight.numel() for weight in network.parameters()) / PARAMETERS_OF_A_SMALL_NETWORK
+    if device.type == "cuda" and steps * max(1, size) >= STEPS_THAT_REPAY_COMPILING:
+        # Otherwise a worker's later trials hit the recompile limit and silently run eagerly.
+        torch.compiler.reset()
+        return torch.compile(network, mode="reduce-overhead", dynamic=False)
+    return network
+
+
+def _save(path: Path, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
+    state = {
+        "network": network.state_dict(),
+        "optimisers": [optimiser.state_dict() for optimiser in recipe.optimisers],
+        "progress": vars(progress),
+    }
+    with atomic(path) as partial, partial.open("wb") as file:
+        torch.save(state, file)
+
+
+def _restore(path: Path, network: nn.Module, recipe: Recipe) -> Progress:
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    network.load_state_dict(state["network"])
+    for optimiser, saved in zip(recipe.optimisers, state["optimisers"], strict=True):
+        optimiser.load_state_dict(saved)
+    return Progress(**state["progress"])
