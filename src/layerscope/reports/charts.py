@@ -1,0 +1,126 @@
+"""What a figure shows, as plain data. `drawing` turns it into a picture."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+# Okabe and Ito's colour-blind-safe set without its yellow, which is faint on white, plus a wine.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#222222")
+MARKERS = ("o", "s", "^", "D", "v", "<", ">", "p")
+INK, GREY, FAINT = "#222222", "#767676", "#cccccc"
+MOST_LABELS = 13
+
+Dash = Literal["solid", "dashed", "dotted", "none"]
+
+
+@dataclass(frozen=True)
+class Look:
+    colour: str = INK
+    marker: str = ""
+    dash: Dash = "solid"
+
+
+@dataclass
+class Line:
+    """A NaN leaves a gap. A line without a label stays out of the legend."""
+
+    x: Any
+    y: Any
+    look: Look
+    label: str = ""
+    band: tuple[Any, Any] | None = None  # low and high
+    bars: tuple[Any, Any] | None = None
+
+
+@dataclass
+class Axis:
+    label: str
+    log: bool = False
+    percent: bool = False
+    ticks: dict[float, str] = field(default_factory=dict)
+    limits: tuple[float, float] | None = None
+
+
+@dataclass
+class Plot:
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    title: str = ""
+    absent: list[float] = field(default_factory=list)  # the x of trials that have no result
+
+
+@dataclass
+class HeatMap:
+    x: Axis
+    y: Axis
+    values: np.ndarray  # from 0 to 1
+    label: str
+    title: str = ""
+
+
+@dataclass
+class Tiles:
+    images: np.ndarray | None  # (count, height, width), signed; None if missing
+    title: str
+
+
+Panel = Plot | HeatMap | Tiles
+ABSENT_LABEL, ABSENT_LOOK = "no result (failed, pruned or not run)", Look(GREY, "x", "none")
+
+
+@dataclass
+class Chart:
+    name: str  # the start of its file name
+    title: str
+    how_to_read: str
+    panels: Sequence[Panel]
+    keys: dict[str, Look] = field(default_factory=dict)  # legend entries that are no single line
+
+    @property
+    def legend(self) -> dict[str, Look]:
+        plots = [panel for panel in self.panels if isinstance(panel, Plot)]
+        lines = {line.label: line.look for plot in plots for line in plot.lines if line.label}
+        absent = {ABSENT_LABEL: ABSENT_LOOK} if any(plot.absent for plot in plots) else {}
+        return lines | self.keys | absent
+
+
+def nth_look(index: int) -> Look:
+    return Look(COLOURS[index % len(COLOURS)], MARKERS[index % len(MARKERS)])
+
+
+def ordered_colours(count: int) -> list[str]:
+    """Go from dark to light, which keeps the order in grey and under colour blindness."""
+    return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 0.9, count))]
+
+
+def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
+    """Return evenly spaced positions to label, always with the last."""
+    return sorted(range(count - 1, -1, -max(-(-count // most), 1)))
+
+
+def layer_axis(layers: Sequence[str], label: str = "Layer") -> Axis:
+    return Axis(label, ticks={position: layers[position] for position in thinned(len(layers))})
+
+
+def line_per_layer(
+    layers: Sequence[str], xs: Any, ys: Any, marker: str = "", dash: Dash = "solid"
+) -> list[Line]:
+    """`xs` and `ys` have a row per layer, or one row for all."""
+    xs, ys = np.broadcast_arrays(np.asarray(xs, float), np.asarray(ys, float))
+    labelled = {0, *thinned(len(layers))} if dash == "solid" else set()
+    return [
+        Line(xs[i], ys[i], Look(colour, marker, dash), layers[i] if i in labelled else "")
+        for i, colour in enumerate(ordered_colours(len(layers)))
+    ]
+
+
+def level(value: float, xs: Sequence[float], label: str, dash: Dash = "dotted") -> list[Line]:
+    """Return a horizontal line across `xs`, or none if the value is missing."""
+    if np.isnan(value):
+        return []
+    return [Line([min(xs), max(xs)], [value, value], Look(GREY, dash=dash), label)]

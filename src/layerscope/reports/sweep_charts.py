@@ -1,0 +1,159 @@
+"""Accuracy and geometry across the trials of Oyallon's study."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from layerscope.reports.charts import (
+    INK,
+    MARKERS,
+    Axis,
+    Chart,
+    Line,
+    Look,
+    Plot,
+    line_per_layer,
+    nth_look,
+    ordered_colours,
+    thinned,
+)
+from layerscope.reports.cohorts import PAPER_DEPTH, Cell, OyallonCohort, is_scored
+from layerscope.reports.curves import Curves
+from layerscope.reports.published import PUBLISHED, PUBLISHED_BY_DEGREE, PUBLISHED_LABEL
+from layerscope.runs import Run
+
+DEGREE_AXIS = Axis("Degree of non-linearity k/K")
+ACCURACY_AXIS = Axis("Test accuracy", percent=True)
+BARS = "Bars span two standard errors each way."
+GEOMETRY: dict[str, tuple[Callable[[Curves], np.ndarray], bool]] = {
+    "1-NN test accuracy": (lambda curves: curves("nn_accuracy"), True),
+    "Local support vectors (of rows)": (Curves.boundary_share, True),
+    "Intra-class distance / √(2K)": (Curves.class_spread, False),
+}
+
+
+def accuracy_charts(cohort: OyallonCohort) -> Iterator[Chart]:
+    if any(len(cells) > 1 for cells in cohort.by_width.values()):
+        yield _accuracy_by_degree(cohort)
+    if len(cohort.full_degree) > 1:
+        yield _accuracy_by_width(cohort)
+
+
+def _width_axis(widths: list[int]) -> Axis:
+    widths = sorted(set(widths))
+    ticks: dict[float, str] = {widths[i]: str(widths[i]) for i in thinned(len(widths), 8)}
+    return Axis("Width K (log scale)", log=True, ticks=ticks)
+
+
+def _accuracy_line(
+    cohort: OyallonCohort, cells: list[Cell], along: str, look: Look, label: str
+) -> Line:
+    estimates = [cohort.accuracy.get(cell) for cell in cells]
+    mean, error = np.array([(e.mean, e.error) if e else (np.nan, np.nan) for e in estimates]).T
+    xs = [getattr(cell, along) for cell in cells]
+    return Line(xs, mean, look, label, bars=(mean - 2 * error, mean + 2 * error))
+
+
+def _published(cohort: OyallonCohort, along: str, keep: Callable[[Cell], bool]) -> list[Line]:
+    values = PUBLISHED.get(cohort.dataset, {}) if cohort.depth == PAPER_DEPTH else {}
+    cells = [cell for cell in values if cell.nonlinearity == "relu" and keep(cell)]
+    xs, ys = [getattr(cell, along) for cell in cells], [values[cell] for cell in cells]
+    return [Line(xs, ys, Look(INK, "*", "none"), PUBLISHED_LABEL)] if cells else []
+
+
+def _accuracy_by_degree(cohort: OyallonCohort) -> Chart:
+    varied = {width: cells for width, cells in cohort.by_width.items() if len(cells) > 1}
+    colours, labelled = ordered_colours(len(varied)), thinned(len(varied))
+    lines = [
+        _accuracy_line(
+            cohort,
+            cells,
+            "degree",
+            Look(colours[i], MARKERS[i % len(MARKERS)]),
+            f"K = {width}" if i in labelled else "",
+        )
+        for i, (width, cells) in enumerate(varied.items())
+    ]
+    published = _published(cohort, "degree", lambda cell: cell.width in varied)
+    absent = [c.degree for cells in varied.values() for c in cells if c not in cohort.accuracy]
+    return Chart(
+        "oyallon-2-degree",
+        "Figure 2. Accuracy against the degree of non-linearity",
+        "ReLU acts on k of the K channels. Where a line is flat, more non-linear channels add "
+        f"nothing. {BARS} {PUBLISHED_BY_DEGREE.get(cohort.dataset, '')}".strip(),
+        [Plot(DEGREE_AXIS, ACCURACY_AXIS, lines + published, absent=absent)],
+    )
+
+
+def _accuracy_by_width(cohort: OyallonCohort) -> Chart:
+    lines = [
+        _accuracy_line(cohort, cohort.full_degree, "width", nth_look(0), "these runs, degree 1"),
+        *_published(cohort, "width", lambda cell: True),
+    ]
+    axis = _width_axis([width for line in lines for width in line.x])
+    absent = [float(cell.width) for cell in cohort.full_degree if cell not in cohort.accuracy]
+    return Chart(
+        "oyallon-3-4-width",
+        "Figures 3 and 4. Accuracy against width",
+        f"A rising line means that wider networks classify better. {BARS}",
+        [Plot(axis, ACCURACY_AXIS, lines, absent=absent)],
+    )
+
+
+def geometry_charts(cohort: OyallonCohort) -> Iterator[Chart]:
+    reading = (
+        "Each line is a layer, from dark (first) to light (last). Classes are better separated "
+        "where 1-NN accuracy is high, where few rows have a nearest neighbour of another class, "
+        "and where the intra-class distance is small; any two rows lie about √(2K) apart."
+    )
+    widths = [cell.width for cell in cohort.full_degree]
+    if plots := _geometry(cohort, cohort.full_degree, "width", _width_axis(widths)):
+        yield Chart("geometry-width", "Geometry against width, at degree 1", reading, plots)
+    by_size = sorted(cohort.by_width.values(), key=lambda cells: (len(cells), cells[0].width))
+    for cells in reversed(by_size):
+        if plots := _geometry(cohort, cells, "degree", DEGREE_AXIS):
+            title = f"Geometry against the degree of non-linearity, at K = {cells[0].width}"
+            yield Chart("geometry-degree", title, reading, plots)
+            return
+
+
+def _geometry(cohort: OyallonCohort, cells: list[Cell], along: str, axis: Axis) -> list[Plot]:
+    probed = [cohort.probed(cell) for cell in cells]
+    if sum(map(bool, probed)) < 2:
+        return []
+    layers = next(seeds[0].layers for seeds in probed if seeds)
+    xs = np.array([getattr(cell, along) for cell in cells])
+    plots = []
+    for label, (measure, percent) in GEOMETRY.items():
+        values = np.full((len(cells), len(layers)), np.nan)
+        for row, seeds in zip(values, probed, strict=True):
+            if measured := [curve for curve in map(measure, seeds) if np.isfinite(curve).any()]:
+                row[:] = np.mean(measured, axis=0)
+        absent = np.isnan(values).all(axis=1)
+        if not absent.all():
+            lines = line_per_layer(layers, xs, values.T, marker=".")
+            plots.append(Plot(axis, Axis(label, percent=percent), lines, absent=list(xs[absent])))
+    return plots
+
+
+def learning_rate_chart(trials: list[Run]) -> Iterator[Chart]:
+    """Show a search over the learning rate, whose trials the other charts leave out."""
+    done = [trial for trial in trials if is_scored(trial, "validation_accuracy")]
+    rates = [float(trial.params["learning_rate"]) for trial in done]
+    if len(set(rates)) < 2:
+        return
+    accuracies = [trial.scores["validation_accuracy"] for trial in done]
+    unfinished = [float(t.params["learning_rate"]) for t in trials if t.status != "complete"]
+    yield Chart(
+        "learning-rate",
+        "Trials by learning rate",
+        "Each point is a trial. Its other parameters may differ too: the table has them.",
+        [
+            Plot(
+                Axis("Learning rate (log scale)", log=True),
+                Axis("Validation accuracy", percent=True),
+                [Line(rates, accuracies, Look(nth_look(0).colour, "o", "none"), "complete trial")],
+                absent=unfinished,
+            )
+        ],
+    )

@@ -1,0 +1,176 @@
+"""The report's tables, with their cells as text."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layerscope.reports.cohorts import NETWORKS, TRAININGS, Cell, best_trial
+from layerscope.reports.curves import ACCURACIES, Curves
+from layerscope.reports.findings import accuracies_by_probe, best_layer
+from layerscope.reports.published import PUBLISHED
+from layerscope.runs import Run
+
+SETTINGS = {
+    "dataset": "Data",
+    "recipe": "Recipe",
+    "budget": "Budget",
+    "batch_size": "Batch",
+    "learning_rate": "Learning rate",
+    "validation": "Held out",
+    "nonlinearity": "Non-linearity",
+    "depth": "Depth",
+    "seed": "Seed",
+}
+LAYER_METRICS = {
+    "twonn_dimension": "TwoNN",
+    "rankme": "RankMe",
+    "participation_ratio": "Participation ratio",
+    "nc1": "NC1",
+    "margin": "Margin",
+}
+
+
+class Row(NamedTuple):
+    cells: dict[str, str]  # by heading
+    mark: str = ""  # "best", or the status of a run that is not complete
+
+
+@dataclass
+class Table:
+    caption: str
+    rows: list[Row]
+
+    @property
+    def headings(self) -> list[str]:
+        """Leave out the columns that are empty in every row."""
+        headings = dict.fromkeys(heading for row in self.rows for heading in row.cells)
+        return [name for name in headings if any(row.cells.get(name) for row in self.rows)]
+
+
+def number(value: Any, style: str = ".3g") -> str:
+    if isinstance(value, int | float | np.number):
+        return format(value, style) if np.isfinite(value) else ""
+    return "" if value is None else str(value)
+
+
+def _row(run: Run, cells: dict[str, str], best: bool = False) -> Row:
+    mark = "best" if best else "" if run.status == "complete" else run.status
+    status = f"{run.status}, best" if best else run.status
+    return Row({"Run": run.name, "Status": status, **cells, "Reason": run.reason}, mark)
+
+
+def sweep_table(name: str, trials: list[Run]) -> Table:
+    """A setting that all trials share goes in the caption, and one that varies gets a column."""
+    varying = {key for key in SETTINGS if len({trial.params.get(key) for trial in trials}) > 1}
+    shared = [
+        f"{heading.lower()} {number(trials[0].params[key], 'g')}"
+        for key, heading in SETTINGS.items()
+        if key not in varying and key in trials[0].params
+    ]
+    best = best_trial(trials)
+    rows = []
+    for trial in sorted(trials, key=Cell.of):
+        cell, scores = Cell.of(trial), trial.scores
+        has_degree = cell.nonlinearity == "relu"
+        cells = {
+            "Test": number(scores.get("test_accuracy"), ".2%"),
+            "Published": number(PUBLISHED.get(trial.params["dataset"], {}).get(cell), ".1%"),
+            "Validation": number(scores.get("validation_accuracy"), ".2%"),
+            "K": str(cell.width),
+            "k": str(cell.k) if has_degree else "",
+            "k/K": f"{cell.degree:.2f}" if has_degree else "",
+            **{
+                heading: number(trial.params.get(key), ".4g" if key == "learning_rate" else "")
+                for key, heading in SETTINGS.items()
+                if key in varying
+            },
+            "Parameters": number(scores.get("parameters"), ",.0f"),
+            "Images/s": number(scores.get("images_per_second"), ",.0f"),
+        }
+        rows.append(_row(trial, cells, trial is best))
+    caption = f"Sweep {name}: {', '.join(shared)}."
+    if any(row.cells["Published"] for row in rows):
+        caption += " Published accuracies are the paper's, after 120,000 steps."
+    return Table(caption, rows)
+
+
+def montavon_table(runs: list[Run]) -> Table:
+    rows = []
+    for run in runs:
+        cells = {
+            "Network": NETWORKS[run.params["network"]],
+            "Training": TRAININGS[run.params["training"]],
+            "Accuracy": number(run.scores.get("test_accuracy"), ".2%"),
+        }
+        if run.results is not None:
+            errors = zip(run.results.layers, Curves(run.results).kpca_error(), strict=True)
+            cells |= {f"e(16), {layer}": number(error, ".1%") for layer, error in errors}
+        rows.append(_row(run, cells))
+    caption = "Accuracy is on the network's own task; on the alternate task it is balanced."
+    return Table(caption, rows)
+
+
+def _with_intervals(curves: Curves, metric: str) -> list[str]:
+    values = zip(curves(metric), curves(f"{metric}_low"), curves(f"{metric}_high"), strict=True)
+    return [
+        number(value, ".1%") + (f" ({100 * low:.1f}–{100 * high:.1f})" if low <= high else "")
+        for value, low, high in values
+    ]
+
+
+def comparison_table(runs: dict[str, Run]) -> Table:
+    rows = []
+    for name, run in runs.items():
+        cells = {"Run": name}
+        if run.results is not None:
+            cells |= _at_best_layer(Curves(run.results), run)
+            cells["Layers"] = str(len(run.results.layers))
+            cells["Classes"] = str(len(run.results.classes))
+            cells["Test rows"] = f"{run.results.test_rows:,}"
+        rows.append(_row(run, cells))
+    caption = "Test accuracy at each run's best layer, with 95% intervals."
+    return Table(caption, rows)
+
+
+def _at_best_layer(curves: Curves, run: Run) -> dict[str, str]:
+    by_probe = accuracies_by_probe(curves)
+    if not by_probe:
+        return {}
+    probe, accuracies = next(iter(by_probe.items()))
+    layer = best_layer(accuracies)
+    position = curves.layers.index(layer)
+    cells = {"Best layer": layer}
+    for metric, name in ACCURACIES.items():
+        cells[name] = _with_intervals(curves, metric)[position]
+    cells["e(16)"] = number(curves.kpca_error()[position], ".1%")
+    baseline = accuracies_by_probe(Curves(run.baseline)) if run.baseline is not None else {}
+    untrained = baseline.get(probe, {}).get(layer)
+    cells["Untrained"] = f"{untrained} ({probe})" if untrained else ""
+    return cells | {"Chance": number(curves.chance(), ".1%")}
+
+
+def layer_table(curves: Curves) -> Table:
+    columns = {
+        "Layer": curves.layers,
+        "Width": [f"{width:,}" for width in curves.results.widths],
+        **{name: _with_intervals(curves, metric) for metric, name in ACCURACIES.items()},
+        "e(16)": [number(error, ".1%") for error in curves.kpca_error()],
+        "Γ¹": [number(share, ".1%") for share in curves.boundary_share()],
+        **{
+            name: [number(value, ".4g") for value in curves(metric)]
+            for metric, name in LAYER_METRICS.items()
+        },
+    }
+    by_probe = accuracies_by_probe(curves)
+    best = best_layer(next(iter(by_probe.values()))) if by_probe else None
+    rows = [
+        Row({name: cells[i] for name, cells in columns.items()}, "best" if layer == best else "")
+        for i, layer in enumerate(curves.layers)
+    ]
+    results = curves.results
+    caption = (
+        f"{results.train_rows:,} training rows, {results.test_rows:,} test rows and "
+        f"{len(results.classes):,} classes. Accuracies come with 95% intervals."
+    )
+    return Table(caption, rows)
