@@ -1,0 +1,160 @@
+"""Datasets, loaders and tensors as batches whose rows can be traced back to the user's data."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
+
+from layerscope.capture.batches import split_labels
+from layerscope.errors import LayerscopeError
+from layerscope.splits import stratified_split
+
+
+@dataclass
+class Feed:
+    """`rows` are the indices in `dataset` that `batches` yields. A stream has neither."""
+
+    batches: Iterable[Any]
+    dataset: Any = None
+    rows: np.ndarray | None = None
+    available: int = 0  # how many rows there were before sampling
+
+
+class Columns:
+    """Tensors, arrays or lists of equal length, in a tuple or a dict, as a dataset."""
+
+    def __init__(self, columns: Any) -> None:
+        self._columns = columns
+        lengths = _lengths(columns)
+        if len(set(lengths)) != 1:
+            raise LayerscopeError(f"The inputs and labels differ in length: {lengths}.")
+        self._length = lengths[0]
+        self.targets = split_labels(columns, has_forward=True)[1]
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, row: int) -> Any:
+        return _row(self._columns, row)
+
+
+def _lengths(columns: Any) -> list[int]:
+    if isinstance(columns, Mapping | tuple):
+        parts = columns.values() if isinstance(columns, Mapping) else columns
+        return [length for part in parts for length in _lengths(part)]
+    return [len(columns)]
+
+
+def _row(columns: Any, row: int) -> Any:
+    if isinstance(columns, Mapping):
+        return {key: _row(column, row) for key, column in columns.items()}
+    if isinstance(columns, tuple):
+        return tuple(_row(column, row) for column in columns)
+    return getattr(columns, "iloc", columns)[row]
+
+
+def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0) -> Feed:
+    """Every row comes once and in the data set's order, even from a loader that shuffles."""
+    if batch_size < 1 or (max_rows is not None and max_rows < 1):
+        raise LayerscopeError("`batch_size` and `max_rows` must be at least 1.")
+    if isinstance(data, str | os.PathLike) or data is None:
+        raise LayerscopeError(
+            f"The data should be a Dataset, a DataLoader or (inputs, labels), not {data!r}. "
+            "For a folder, use `layerscope probe --data` or torchvision's ImageFolder."
+        )
+    if isinstance(data, IterableDataset):
+        return Feed(DataLoader(data, batch_size, collate_fn=collate))
+    if isinstance(data, Mapping | torch.Tensor | np.ndarray) or _is_columns(data):
+        data = Columns(data)
+    options: dict[str, Any] = {"batch_size": batch_size, "collate_fn": collate}
+    if type(data) is DataLoader and data.batch_size:
+        if isinstance(data.dataset, IterableDataset):
+            return Feed(data)
+        kept = ("batch_size", "collate_fn", "num_workers", "pin_memory", "worker_init_fn")
+        options = {name: getattr(data, name) for name in (*kept, "multiprocessing_context")}
+        dataset, rows = data.dataset, np.unique(np.fromiter(data.sampler, np.int64))
+    elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _holds_batches(data):
+        dataset, rows = data, np.arange(len(data))
+    else:
+        return Feed(data)
+    available = len(rows)
+    if max_rows and available > max_rows and (labels := _listed(dataset, "targets")) is not None:
+        rows = rows[stratified_split(labels.reshape(-1)[rows], [max_rows], seed)[0]]
+    # With its own generator, the loader leaves the random state of a training loop alone.
+    loader = DataLoader(dataset, sampler=rows.tolist(), generator=torch.Generator(), **options)
+    return Feed(loader, dataset, rows, available)
+
+
+def _is_columns(data: Any) -> bool:
+    return isinstance(data, tuple) and len(data) > 0 and not isinstance(data[0], tuple)
+
+
+def _holds_batches(data: Any) -> bool:
+    """A list holds samples if each has one label, and otherwise batches."""
+    if not isinstance(data, list | tuple) or not data:
+        return False
+    labels = split_labels(data[0], has_forward=True)[1]
+    return labels is None or np.ndim(labels) > 0
+
+
+def collate(samples: list[Any]) -> Any:
+    """Like torch's, but a list of numbers, such as token ids, is a tensor."""
+    try:
+        return default_collate([_with_tensors(sample) for sample in samples])
+    except (RuntimeError, TypeError) as error:
+        raise LayerscopeError(
+            f"The samples do not stack into a batch ({error}). Give the data set a transform "
+            "to tensors of one size, or pass a DataLoader with a `collate_fn`."
+        ) from error
+
+
+def _with_tensors(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _with_tensors(item) for key, item in value.items()}
+    if isinstance(value, list) and value and all(isinstance(n, int | float) for n in value):
+        return torch.tensor(value)
+    if isinstance(value, list | tuple):
+        return tuple(map(_with_tensors, value))
+    # torch warns about read-only arrays, such as rows of a memory map.
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _listed(dataset: Any, attribute: str) -> np.ndarray | None:
+    """Return a list with an entry for each row, as torchvision's data sets keep them."""
+    if isinstance(dataset, Subset):
+        whole = _listed(dataset.dataset, attribute)
+        return None if whole is None else whole[np.asarray(dataset.indices)]
+    values = getattr(dataset, attribute, None)
+    if attribute == "targets" and isinstance(dataset, torch.utils.data.TensorDataset):
+        values = dataset.tensors[-1]
+    if values is None or not hasattr(values, "__len__") or len(values) != len(dataset):
+        return None
+    if attribute == "samples":
+        paths = [sample[0] if isinstance(sample, tuple) else None for sample in values]
+        are_paths = all(isinstance(path, str | os.PathLike) for path in paths)
+        return np.array([str(path) for path in paths], dtype=object) if are_paths else None
+    labels = np.array(values.tolist() if hasattr(values, "tolist") else values)
+    return labels if labels.size == len(labels) else None
+
+
+def file_paths(data: Feed) -> np.ndarray | None:
+    """Return the file of each row of the data set, if it lists them as ImageFolder does."""
+    return _listed(data.dataset, "samples")
+
+
+def class_names(data: Feed, labels: np.ndarray) -> np.ndarray | None:
+    """Return the labels as names, if they are positions in the data set's `classes`."""
+    dataset = data.dataset
+    while isinstance(dataset, Subset):
+        dataset = dataset.dataset
+    names = getattr(dataset, "classes", None)
+    if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
+        return None
+    are_names = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+    if not are_names or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= len(names):
+        return None
+    return np.array(names)[labels]

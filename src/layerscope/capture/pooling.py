@@ -1,0 +1,185 @@
+"""Turning a layer's output into one row of features for each input."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+
+from layerscope.capture.layers import matches
+from layerscope.capture.tracing import Call
+from layerscope.errors import LayerscopeError, did_you_mean
+
+POOLS = ("mean", "flatten", "cls")
+
+Pool = str | Callable[[torch.Tensor], torch.Tensor]
+Layout = str | Mapping[str, str] | None
+
+
+@dataclass
+class Pooler:
+    """`axes` has a letter for each axis: B for rows, C or D for features, others for positions."""
+
+    layer: str
+    pool: Pool
+    axes: str
+    skip_tokens: int = 0
+
+    def __call__(self, output: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
+        """Return a new tensor, which no later in-place operation of the model can reach."""
+        if output.is_complex():
+            raise LayerscopeError(f"Layer {self.layer!r} is complex. Probes need real features.")
+        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        if callable(self.pool):
+            return _copied_rows(torch.as_tensor(self.pool(output)).to(output.dtype))
+        if output.ndim != len(self.axes):
+            # `squeeze()` in a model drops the axis of a last batch of one row.
+            output = output.unsqueeze(self.axes.index("B"))
+        positions = [axis for axis, letter in enumerate(self.axes) if letter not in "BCD"]
+        if self.pool == "flatten" and (len(self.axes) != 3 or not self._drops_tokens(real)):
+            return _copied_rows(output.movedim(self.axes.index("B"), 0))
+        if len(self.axes) == 3:
+            tokens = output.movedim((self.axes.index("B"), positions[0]), (0, 1))
+            return self._pool_tokens(tokens, real)
+        rows = output.movedim(self.axes.index("B"), 0)
+        if not positions:
+            return _copied_rows(rows)
+        pooled = output.mean(positions, keepdim=True).movedim(self.axes.index("B"), 0)
+        return pooled.flatten(1)
+
+    def _drops_tokens(self, real: torch.Tensor | str | None) -> bool:
+        return real is not None or self.skip_tokens > 0
+
+    def _pool_tokens(self, tokens: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
+        if self.pool == "mean" and real is None:
+            return tokens[:, self.skip_tokens :].mean(1)
+        keep = self._checked_mask(tokens, real)
+        if self.pool == "cls":
+            return tokens[torch.arange(len(tokens)), keep.int().argmax(1)]
+        # Counted along the real tokens, since the padding may be on the left.
+        keep = keep & (keep.cumsum(1) > self.skip_tokens)
+        tokens = tokens.where(keep[:, :, None], 0)
+        if self.pool == "flatten":
+            return tokens[:, self.skip_tokens if real is None else 0 :].flatten(1)
+        return tokens.sum(1) / keep.sum(1, keepdim=True).clamp(min=1)
+
+    def _checked_mask(self, tokens: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
+        if real is None:
+            return tokens.new_ones(tokens.shape[:2], dtype=torch.bool)
+        hint = "Pass mask=lambda inputs: ..., giving True for real tokens, or None for no mask."
+        if isinstance(real, str):
+            raise LayerscopeError(f"The input {real!r} may mark padding or real tokens. {hint}")
+        if real.shape != tokens.shape[:2]:
+            raise LayerscopeError(
+                f"Layer {self.layer!r} has {tokens.shape[1]} tokens for each of {len(tokens)} "
+                f"rows, but the padding mask has shape {tuple(real.shape)}. {hint}"
+            )
+        return real.to(tokens.device, torch.bool)
+
+
+def _copied_rows(values: torch.Tensor) -> torch.Tensor:
+    values = torch.atleast_1d(values)
+    return values.clone(memory_format=torch.contiguous_format).view(len(values), -1)
+
+
+def check_pool(pool: Pool) -> None:
+    if not callable(pool) and pool not in POOLS:
+        raise LayerscopeError(f"Unknown pool {pool!r}. {did_you_mean(str(pool), POOLS)}")
+
+
+def make_poolers(calls: list[Call], pool: Pool, layout: Layout, skip_tokens: int) -> list[Pooler]:
+    if isinstance(layout, Mapping):
+        for pattern in layout:
+            if not any(matches(call.name, pattern) for call in calls):
+                hint = did_you_mean(pattern, [call.name for call in calls])
+                raise LayerscopeError(f"`layout` names {pattern!r}, which is not captured. {hint}")
+    poolers = [Pooler(call.name, pool, _axes(call, pool, layout)) for call in calls]
+    lengths = {
+        pooler.layer: call.shape[pooler.axes.index("T")]
+        for call, pooler in zip(calls, poolers, strict=True)
+        if call.shape and len(pooler.axes) == 3 and "T" in pooler.axes
+    }
+    if skip_tokens and not lengths:
+        raise LayerscopeError("`skip_tokens` is set, but no captured layer is pooled over tokens.")
+    for pooler in poolers:
+        if pool == "cls" and len(pooler.axes) > 2 and pooler.layer not in lengths:
+            raise LayerscopeError(
+                f"Layer {pooler.layer!r} is a map ({pooler.axes}) and has no class token. "
+                "Use pool='mean', or choose other `layers`."
+            )
+        # A patch embedding is shorter by just the tokens that are put in front of it later.
+        if pooler.layer in lengths and lengths[pooler.layer] + skip_tokens != max(lengths.values()):
+            if not 0 <= skip_tokens < lengths[pooler.layer]:
+                raise LayerscopeError(
+                    f"skip_tokens is {skip_tokens}, and layer {pooler.layer!r} has "
+                    f"{lengths[pooler.layer]} tokens."
+                )
+            pooler.skip_tokens = skip_tokens
+    return poolers
+
+
+def _axes(call: Call, pool: Pool, layout: Layout) -> str:
+    if call.shape is None or call.output is None:
+        if call.output_keys:
+            raise LayerscopeError(
+                f"Layer {call.name!r} returns a dict with the keys {call.output_keys}. "
+                f"Choose one, as in output={call.output_keys[0]!r}."
+            )
+        raise LayerscopeError(f"Layer {call.name!r} returns no tensor. Choose other `layers`.")
+    if callable(pool):
+        return ""
+    if given := _given_axes(call, len(call.shape), layout):
+        return given
+    if not call.batch_axes:
+        raise LayerscopeError(
+            f"Layer {call.name!r} has no axis with one entry for each input. "
+            "Choose other `layers`, or pass a function as `pool`."
+        )
+    batch = call.batch_axes[0]
+    others = [axis for axis in range(len(call.shape)) if axis != batch]
+    channel = call.output.channel_axis
+    if channel not in others:
+        channel = _channels_beside_a_square(call.shape, others)
+    if channel is None and pool == "flatten":
+        return "".join("B" if axis == batch else "?" for axis in range(len(call.shape)))
+    if len(call.batch_axes) > 1 or (channel is None and others):
+        sizes = ["B" if [axis] == call.batch_axes else str(n) for axis, n in enumerate(call.shape)]
+        example = {2: "'BD' or 'DB'", 3: "'BTD', 'TBD' or 'BCT'"}.get(
+            len(sizes), "'BCHW' or 'BHWC'"
+        )
+        raise LayerscopeError(
+            f"Layer {call.name!r} has shape ({', '.join(sizes)}), and nothing in the model shows "
+            f"what its axes are. Say so with the option `layout`, such as {example}."
+        )
+    positions = iter("HW" if len(others) == 3 else "THW" + "X" * len(others))
+    features = "D" if len(others) <= 2 and channel == len(call.shape) - 1 else "C"
+    letters = {batch: "B", channel: features}
+    return "".join(letters.get(axis) or next(positions) for axis in range(len(call.shape)))
+
+
+def _channels_beside_a_square(shape: tuple[int, ...], others: list[int]) -> int | None:
+    if len(others) == 1:
+        return others[0]
+    if len(others) == 3:
+        first, middle, last = (shape[axis] for axis in others)
+        if first != last and middle in (first, last):
+            return others[0] if middle == last else others[2]
+    return None
+
+
+def _given_axes(call: Call, ndim: int, layout: Layout) -> str | None:
+    """One layout applies to every layer with that many axes; a dict names its layers."""
+    if isinstance(layout, Mapping):
+        given = next((axes for name, axes in layout.items() if matches(call.name, name)), None)
+    else:
+        given = layout
+    if given is None:
+        return None
+    axes = "".join(filter(str.isalpha, given.upper())).replace("N", "B").replace("L", "T")
+    if axes.count("B") != 1 or axes.count("C") + axes.count("D") != 1:
+        raise LayerscopeError(
+            f"The layout {given!r} needs one B for the rows and one C or D for the features, "
+            "as in 'BCHW', 'BHWC', 'BCT', 'BTD' or 'TBD'."
+        )
+    if len(axes) != ndim and isinstance(layout, Mapping):
+        raise LayerscopeError(f"Layer {call.name!r} has {ndim} axes, but its layout is {given!r}.")
+    return axes if len(axes) == ndim else None

@@ -1,0 +1,98 @@
+"""Images and labels in an `.npz`, under the names that people give them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from layerscope.errors import LayerscopeError
+from layerscope.feature_files import NpzArrays
+
+TRAIN_KEYS = (
+    ("train_images", "train_labels"),
+    ("x_train", "y_train"),
+    ("images", "labels"),
+    ("x", "y"),
+)
+TEST_KEYS = (("test_images", "test_labels"), ("x_test", "y_test"))
+USUAL_CHANNELS = (1, 3, 4)
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+def read_npz(path: Path) -> tuple[Labelled, Labelled | None]:
+    """Return the training images and labels, and the test ones if there are any."""
+    arrays = NpzArrays(path)
+    if any(name.startswith("train/") for name in arrays):
+        raise LayerscopeError(f"{path} holds features: use `layerscope probe --features {path}`.")
+    train, test = _pair(path, arrays, TRAIN_KEYS), _pair(path, arrays, TEST_KEYS)
+    if train is None:
+        raise LayerscopeError(
+            f"{path} holds {', '.join(arrays) or 'nothing'}. Expected images and labels, or "
+            "train_images, train_labels, test_images and test_labels."
+        )
+    if test and test[0].shape[1:] != train[0].shape[1:]:
+        raise LayerscopeError(
+            f"{path} has training images of shape {train[0].shape[1:]} and test images of shape "
+            f"{test[0].shape[1:]}."
+        )
+    if test and (test[0].dtype != train[0].dtype or _is_text(test[1]) != _is_text(train[1])):
+        raise LayerscopeError(f"{path} has training and test arrays of different types.")
+    return train, test
+
+
+def _is_text(labels: np.ndarray) -> bool:
+    return labels.dtype.kind == "U"
+
+
+def _pair(path: Path, arrays: NpzArrays, choices: tuple[tuple[str, str], ...]) -> Labelled | None:
+    names = {name.lower(): name for name in arrays}
+    for images_key, labels_key in choices:
+        if images_key not in names:
+            continue
+        if labels_key not in names:
+            raise LayerscopeError(f"{path} has {names[images_key]} but no {labels_key}.")
+        images = _images(arrays[names[images_key]], f"{names[images_key]} in {path}")
+        labels = _labels(arrays[names[labels_key]], f"{names[labels_key]} in {path}")
+        if len(images) != len(labels):
+            raise LayerscopeError(
+                f"{path} has {len(images)} rows in {images_key} but {len(labels)} in {labels_key}."
+            )
+        return images, labels
+    return None
+
+
+def _labels(labels: np.ndarray, where: str) -> np.ndarray:
+    if labels.ndim == 0 or labels.size != len(labels):
+        raise LayerscopeError(f"{where} has shape {labels.shape}. Give one class for each row.")
+    labels = labels.ravel()
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all() or (labels != labels.round()).any():
+            raise LayerscopeError(f"{where} should hold classes: whole numbers or text.")
+        return labels.astype(np.int64)
+    return np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
+
+
+def _images(images: np.ndarray, where: str) -> np.ndarray:
+    """Return (rows, channels, height, width) as uint8 or float32. Plain vectors stay vectors."""
+    if images.dtype.kind not in "biuf" or images.ndim not in (2, 3, 4) or not images.size:
+        raise LayerscopeError(f"{where} is {images.dtype} of shape {images.shape}: not images.")
+    if images.dtype.kind in "iu" and images.ndim > 2:
+        if images.min() < 0 or images.max() > 255:
+            raise LayerscopeError(f"{where} has integers outside 0…255. Scale them to floats.")
+        images = images.astype(np.uint8, copy=False)
+    else:
+        images = images.astype(np.float32, copy=False)
+        if not (finite := np.isfinite(images).reshape(len(images), -1).all(axis=1)).all():
+            raise LayerscopeError(f"{where} has NaN or infinity, first in row {finite.argmin()}.")
+    if images.ndim < 4:
+        return images if images.ndim == 2 else images[:, None]
+    _, first, middle, last = images.shape
+    channels_first, channels_last = first in USUAL_CHANNELS, last in USUAL_CHANNELS
+    if channels_first == channels_last:
+        channels_first, channels_last = middle == last, middle == first
+    if channels_first == channels_last:
+        raise LayerscopeError(
+            f"{where} has shape {images.shape}, and its channels could be first or last. "
+            "Give it 1, 3 or 4 channels or square images."
+        )
+    return images if channels_first else images.transpose(0, 3, 1, 2)

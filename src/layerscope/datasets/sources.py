@@ -1,0 +1,175 @@
+"""Any data that a user can name: a built-in set, class folders of images, or an `.npz`."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from layerscope.console import progress, say
+from layerscope.datasets.folders import ClassFiles, all_grey, find_images, read_image
+from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.npz import Labelled, read_npz
+from layerscope.datasets.official import BUILT_IN, load_built_in, recognise
+from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.splits import stratified_split
+
+TEST_SHARE = 0.2
+
+
+@dataclass
+class Split:
+    """`rows` says which of `images` and `labels` belong to it, so they keep the user's indices."""
+
+    images: np.ndarray  # pixels, or paths of files that are not read yet
+    labels: np.ndarray
+    rows: np.ndarray
+    grey: bool = False  # whether files are read with one channel
+
+    @property
+    def has_files(self) -> bool:
+        return self.images.dtype == object
+
+    def pixels(self, row: int, size: int | None = None) -> np.ndarray:
+        """Return (channels, height, width), scaled and centre-cropped to `size` if it is given."""
+        if self.has_files:
+            image = read_image(self.images[row], self.grey)
+            return np.atleast_3d(_fitted(image, size) if size else image).transpose(2, 0, 1)
+        pixels = self.images[row]
+        if not size or pixels.ndim == 1 or pixels.shape[1:] == (size, size):
+            return pixels
+        return np.stack([_fitted(Image.fromarray(channel), size) for channel in pixels])
+
+
+def _fitted(image: Image.Image, size: int) -> np.ndarray:
+    return np.asarray(ImageOps.fit(image, (size, size), Image.Resampling.BILINEAR))
+
+
+@dataclass
+class Source:
+    """Like an ImageSet, but its images may differ in size and stay in their files."""
+
+    name: str
+    classes: list[str]
+    train: Split
+    test: Split
+    flips: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, images: ImageSet) -> Self:
+        train = _whole(images.train_images, images.train_labels)
+        test = _whole(images.test_images, images.test_labels)
+        return cls(images.name, images.classes, train, test, images.flips)
+
+
+def _whole(images: np.ndarray, labels: np.ndarray, grey: bool = False) -> Split:
+    return Split(images, labels, np.arange(len(labels)), grey)
+
+
+def open_source(
+    source: str, *, folder: Path | None = None, seed: int = 0, downloads: Path
+) -> Source:
+    """`folder` is where the user already has the files of a built-in set."""
+    if source in BUILT_IN:
+        return Source.of(load_built_in(source, folder, downloads))
+    path = Path(source).expanduser()
+    if folder is not None:
+        raise LayerscopeError(
+            f"A folder goes only with a built-in set, and {source!r} is none. "
+            f"{did_you_mean(source, BUILT_IN)}"
+        )
+    if path.is_file():
+        return _labelled_source(path, *read_npz(path), seed)
+    if not path.is_dir():
+        raise LayerscopeError(
+            f"{source!r} is not a folder, an .npz file or a built-in set. "
+            f"{did_you_mean(source, BUILT_IN)}"
+        )
+    if official := recognise(path):
+        return Source.of(load_built_in(official, path, downloads))
+    train_files, test_files = find_images(path)
+    train, test = _listed(train_files), _listed(test_files) if test_files else None
+    grey = all_grey([*train[0], *(test[0] if test else [])])
+    return _labelled_source(path, train, test, seed, grey)
+
+
+def _listed(classes: ClassFiles) -> Labelled:
+    pairs = [(path, name) for name in sorted(classes) for path in classes[name]]
+    return np.array([path for path, _ in pairs], dtype=object), np.array([n for _, n in pairs])
+
+
+def _labelled_source(
+    path: Path, train: Labelled, test: Labelled | None, seed: int, grey: bool = False
+) -> Source:
+    classes = np.unique(np.concatenate([train[1], test[1]]) if test else train[1])
+    if len(known := np.unique(train[1])) < 2:
+        raise LayerscopeError(f"{path} has a single class, {str(known[0])!r}. Two are needed.")
+    parts = [
+        _whole(images, np.searchsorted(classes, labels), grey)
+        for images, labels in (train, test or train)
+    ]
+    notes = []
+    if test is None:
+        rows = len(train[1])
+        # Every class keeps a training row.
+        kept = max(len(classes), rows - max(1, round(TEST_SHARE * rows)))
+        if kept == rows:
+            raise LayerscopeError(f"{path} has one row for each class, so none is left to test on.")
+        parts[0].rows, parts[1].rows = stratified_split(parts[0].labels, [kept], seed)
+        notes.append(
+            f"The data has no test split, so {rows - kept:,} of its {rows:,} rows were held out "
+            f"(stratified, seed {seed})."
+        )
+    name = path.stem if path.is_file() else path.resolve().name
+    return Source(name, [str(label) for label in classes], parts[0], parts[1], notes=notes)
+
+
+def load_image_set(
+    source: str,
+    *,
+    folder: Path | None = None,
+    size: int | None = None,
+    seed: int = 0,
+    downloads: Path,
+) -> ImageSet:
+    """Read every image into memory. `size` scales and crops them all to that square."""
+    opened = open_source(source, folder=folder, seed=seed, downloads=downloads)
+    for note in opened.notes:
+        say(note)
+    train, test = opened.train, opened.test
+    shape = train.pixels(train.rows[0], size).shape
+    if len(shape) != 3:
+        raise LayerscopeError(f"{source} holds vectors of {shape[0]} numbers, not images.")
+    return ImageSet(
+        opened.name,
+        opened.classes,
+        _stacked(train, size, shape),
+        train.labels[train.rows],
+        _stacked(test, size, shape),
+        test.labels[test.rows],
+        opened.flips,
+    )
+
+
+def _stacked(split: Split, size: int | None, shape: tuple[int, ...]) -> np.ndarray:
+    if split.images.shape[1:] == shape:
+        return split.images if len(split.rows) == len(split.images) else split.images[split.rows]
+    dtype = np.dtype(np.uint8) if split.has_files else split.images.dtype
+    images = np.empty((len(split.rows), *shape), dtype)
+    with progress("Reading images", len(images)) as advance:
+        for position, row in enumerate(split.rows):
+            pixels = split.pixels(row, size)
+            check_size(split.images[row], pixels.shape, shape)
+            images[position] = pixels
+            advance(1)
+    return images
+
+
+def check_size(file: Path, shape: tuple[int, ...], first: tuple[int, ...]) -> None:
+    if shape != first:
+        raise LayerscopeError(
+            f"The images differ in size: {file} is {shape[2]}×{shape[1]} and the first is "
+            f"{first[2]}×{first[1]}. Set `size` to scale and crop them all to one square."
+        )
