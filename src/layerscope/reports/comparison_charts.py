@@ -74,7 +74,7 @@ MEASURES = [
         "twonn_dimension",
         "Intrinsic dimension",
         Axis("TwoNN dimension"),
-        "How many dimensions the data fill locally. A fall means that the layer discards variation.",
+        "How many dimensions the data fill locally. A fall means that variation is discarded.",
     ),
     Measure(
         "rankme",

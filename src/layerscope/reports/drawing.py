@@ -160,8 +160,8 @@ def _draw_plot(axes: Axes, plot: Plot) -> None:
             axes.vlines(line.x, *line.bars, color=line.look.colour, linewidth=1.4)
     if plot.absent:
         # On the axis itself, where no value can be read into them.
-        on_axis = {"transform": axes.get_xaxis_transform(), "clip_on": False, "markersize": 7}
-        axes.plot(plot.absent, [0] * len(plot.absent), **_line_style(ABSENT_LOOK), **on_axis)
+        style = _line_style(ABSENT_LOOK) | {"clip_on": False, "markersize": 7}
+        axes.plot(plot.absent, [0] * len(plot.absent), transform=axes.get_xaxis_transform(), **style)
     if plot.x.log and _has_positive(line.x for line in plot.lines):
         axes.set_xscale("log", nonpositive="mask")
     if plot.y.log and _has_positive(line.y for line in plot.lines):

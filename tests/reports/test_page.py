@@ -1,0 +1,187 @@
+import base64
+import io
+import json
+import re
+from xml.etree import ElementTree
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from layerscope.reports.charts import Plot
+from layerscope.reports.content import sections
+from layerscope.reports.page import render_fragment, render_report, write_report
+from layerscope.runs import Run
+from tests.browser import browser_page
+from tests.reports.builders import geometry, model, montavon_study, oyallon_study, trial
+
+FILES = ["report.html", "metrics.json", "verdicts.json", "runs.csv"]
+FILES += ["plots/accuracy.csv", "plots/depth.csv"]
+ODD_NAMES = ["<b>&layer</b>", r"$\bad{x$", "_orig_mod", "=1+1", "層\x07"]
+
+
+def charts(runs):
+    return {chart.name: chart for section in sections(runs) for chart in section.charts}
+
+
+def files(folder):
+    paths = filter(lambda path: path.is_file(), folder.rglob("*"))
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
+def oddly_named_model():
+    run = model("=<i>model</i>", [0.3, 0.6, 0.2, 0.5, 0.6], ODD_NAMES)
+    run.results.samples = pd.DataFrame(
+        {
+            "split": ["train"],
+            "index": 17,
+            "source": '"><u>é.png',
+            "label": "<s>cat</s>",
+            "boundary_layers": 2,
+            "prediction_depth": np.nan,
+            "neighbour_index": 4.0,
+            "neighbour_source": None,
+            "neighbour_label": "dog",
+        }
+    )
+    png = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(png, "png")
+    run.thumbnails = dict.fromkeys(["train/17", "train/4"], png.getvalue())
+    return run
+
+
+def test_both_studies_give_every_figure_with_labelled_axes():
+    drawn = charts(oyallon_study() + montavon_study())
+    numbers = {name.rsplit("-", 1)[0] for name in drawn}
+    assert numbers == {
+        *(f"oyallon-{number}" for number in (2, "3-4", 5, 6, 7, 8, 9)),
+        *(f"montavon-{number}" for number in (3, 4, 5)),
+        "geometry",
+    }
+    for chart in drawn.values():
+        for plot in (panel for panel in chart.panels if isinstance(panel, Plot)):
+            assert all([plot.x.label, plot.y.label, plot.lines, chart.legend, chart.how_to_read])
+
+
+def test_the_variance_figure_shows_each_layers_own_values():
+    probed = geometry()
+    (plot,) = charts([trial(32, 32, 0.9, probed=probed)])["oyallon-6-variance"].panels
+    np.testing.assert_allclose(
+        [line.y[1] for line in plot.lines], probed.curve("class_variance", 2)
+    )
+
+
+@pytest.mark.parametrize(("dataset", "published"), [("cifar10", True), ("cifar10-slice", False)])
+def test_published_numbers_stand_only_beside_the_same_data(dataset, published):
+    runs = [trial(width, width, 0.5, dataset=dataset) for width in (16, 32)]
+    page = render_report(runs)
+    assert ("published" in page.lower()) == published
+    assert ("88.0%" in page) == published
+
+
+def test_an_unfinished_trial_is_a_gap_and_a_marked_row():
+    statuses = {4: "failed", 5: "pruned", 6: "running", 7: "missing"}
+    runs = [trial(8, k, None, status=status) for k, status in statuses.items()]
+    runs[0].reason = "the loss diverged"
+    runs += [trial(8, 0, 0.6), trial(8, 8, 0.8)]
+    (plot,) = charts(runs)["oyallon-2-degree"].panels
+    np.testing.assert_array_equal(plot.lines[0].y, [0.6, *[np.nan] * 4, 0.8])
+    assert plot.absent == [k / 8 for k in statuses]
+    page = render_report(runs)
+    assert all(f"<td>{text}</td>" in page for text in [*statuses.values(), "the loss diverged"])
+    assert "no trial is picked as the best" in page
+
+
+def test_runs_without_any_result_still_give_a_page():
+    failed = montavon_study()[0]
+    failed.status, failed.results, failed.scores = "failed", None, {}
+    runs = [trial(8, 8, None, status="failed"), failed, Run("m", "model", "missing", "deleted")]
+    assert "3 runs: 2 failed, 1 missing." in render_report(runs)
+
+
+def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
+    shallow, deep = model("same", [0.3, 0.5]), model("same", [0.2, 0.3, 0.6])
+    deep.baseline = model("untrained", [0.2, 0.2, 0.2]).results
+    chart = charts([shallow, deep])["linear_accuracy"]
+    lines = {line.label: line for line in chart.panels[0].lines}
+    assert list(chart.legend) == ["1. same", "2. same", "chance", "untrained"]
+    assert list(lines["1. same"].x) == [0, 1]
+    assert list(lines["2. same"].x) == [0, 0.5, 1]
+    np.testing.assert_allclose(lines["1. same"].band, [[0.29, 0.49], [0.31, 0.51]])
+
+
+def test_names_stay_text_in_the_page_the_figures_and_the_csv(tmp_path):
+    write_report([oddly_named_model()], tmp_path)
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert not re.search("<b>&layer|<i>|<u>|<s>", page)
+    assert "&lt;s&gt;cat&lt;/s&gt;" in page
+    svg = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1])
+    assert set(ODD_NAMES[:4]) <= set(ElementTree.fromstring(svg).itertext())
+    assert pd.read_csv(tmp_path / "runs.csv")["run"][0] == "'=<i>model</i>"
+
+
+def test_a_fragment_has_thumbnails_and_only_scoped_styles():
+    fragment = render_fragment(oddly_named_model())
+    assert "<html" not in fragment
+    assert fragment.count("data:image/png") == 2
+    assert "train row 4" in fragment
+    style = re.sub(r"/\*.*?\*/|@media[^{]*{", "", fragment.split("style>")[1])
+    selectors = ",".join(re.findall(r"([^{}]+){", style)).split(",")
+    assert {selector.split()[0] for selector in selectors} == {".layerscope"}
+
+
+def test_equal_runs_give_equal_bytes_whatever_the_users_matplotlib_settings(tmp_path):
+    runs = [model("m", [0.3, 0.5]), trial(8, 8, 0.7), trial(16, 16, 0.8)]
+    write_report(runs, tmp_path / "a")
+    with matplotlib.rc_context({"axes.facecolor": "black"}):
+        write_report(runs, tmp_path / "b")
+        assert matplotlib.rcParams["axes.facecolor"] == "black"
+    written = files(tmp_path / "a")
+    assert written == files(tmp_path / "b")
+    assert {name.rsplit(".")[-1] for name in written if "figures/" in name} >= {"png", "pdf"}
+
+
+def test_a_new_report_removes_its_old_figures_and_no_other_file(tmp_path):
+    write_report([model("m", [0.3, 0.5])], tmp_path)
+    own = ["notes.txt", "figures/accuracy-mine.png", "plots/mine.csv"]
+    for name in own:
+        (tmp_path / name).write_text("mine")
+    write_report([], tmp_path)
+    assert set(files(tmp_path)) == {*FILES, *own, "figures/index.json"}
+
+
+def test_the_numbers_for_dvc(tmp_path):
+    best = trial(8, 4, 0.7, validated=0.9, probed=model("m", [0.1]).results)
+    best.results.table["metric"] = best.results.table["metric"].str.replace("linear", "nn")
+    write_report([best, trial(16, 16, 0.8, validated=0.8)], tmp_path)
+    assert json.loads((tmp_path / "metrics.json").read_text())["sweeps"] == {
+        "grid": {"test_accuracy": 0.7, "validation_accuracy": 0.9, "width": 8, "degree": 0.5}
+    }
+    assert (tmp_path / "plots/accuracy.csv").read_text().splitlines()[:2] == [
+        "run,width,degree,test_accuracy",
+        f"{best.name},8,0.5,0.7",
+    ]
+    assert (tmp_path / "plots/depth.csv").read_text().splitlines() == [
+        "run,layer,nn_accuracy,svm_accuracy,kpca_error_16",
+        f"{best.name},0,0.1,,",
+    ]
+    verdict = json.loads((tmp_path / "verdicts.json").read_bytes())["verdicts"][0]
+    assert (verdict["id"], verdict["outcome"]) == ("O1", "too little data")
+    assert "cifar10, recipe fast, 4 epochs" in verdict["scope"]
+
+
+@pytest.mark.servers
+def test_the_page_is_self_contained_and_fits_a_phone_and_a_desktop():
+    with browser_page() as page:
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.set_content(render_report([*oyallon_study(), *montavon_study(), oddly_named_model()]))
+        assert page.inner_text("main").startswith("What was found")
+        assert [url for url in requests if not url.startswith("data:")] == []
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        for width in (360, 1280):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            assert page.locator("figure img").first.bounding_box()["width"] >= 300
