@@ -1,0 +1,1 @@
+"""Array code that NumPy and CuPy both run: searches, kernels and solvers."""

@@ -1,0 +1,54 @@
+"""Linear centred kernel alignment from the unbiased HSIC, without n×n matrices."""
+
+import math
+
+from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.scaling import column_means
+
+MIN_ROWS = 4
+
+
+class Centred:
+    """A layer's centred rows, and their HSIC with themselves unless that is known already."""
+
+    def __init__(self, backend: Backend, rows: Array, hsic: float | None = None) -> None:
+        self.backend = backend
+        self.rows = rows - column_means(backend, rows)
+        self.norms = backend.xp.einsum("ij,ij->i", self.rows, self.rows)
+        if hsic is None:
+            hsic = _hsic(self, self)
+            # With one row apart from the rest it is 0, and only rounding is left.
+            hsic = hsic if hsic > 1e-12 * float(self.norms @ self.norms) else 0.0
+        self.hsic: float = hsic
+
+
+def alignment(first: Centred, second: Centred) -> float:
+    if not (first.hsic > 0 and second.hsic > 0):
+        return math.nan
+    if first is second:
+        return 1.0
+    return _hsic(first, second) / math.sqrt(first.hsic) / math.sqrt(second.hsic)
+
+
+def _hsic(first: Centred, second: Centred) -> float:
+    """Return n(n − 3) times the estimator. Centring reduces its other terms to the row norms."""
+    n = len(first.rows)
+    a, b = first.norms, second.norms
+    trace = _trace_of_gram_product(first.backend, first.rows, second.rows)
+    return float(trace - n / (n - 2) * (a @ b) + a.sum() * b.sum() / ((n - 1) * (n - 2)))
+
+
+def _trace_of_gram_product(backend: Backend, x: Array, y: Array) -> Array:
+    """Return tr(XXᵀYYᵀ) = ‖XᵀY‖², a strip at a time, on whichever side is cheaper."""
+    n, x_width, y_width = len(x), x.shape[1], y.shape[1]
+
+    def over_features(block: slice) -> Array:
+        return ((x[:, block].T @ y) ** 2).sum()
+
+    def over_rows(block: slice) -> Array:
+        gram = x[block] @ x.T
+        return (gram * (gram if x is y else y[block] @ y.T)).sum()
+
+    if x_width * y_width <= n * (x_width + y_width):
+        return sum(backend.imap(over_features, backend.blocks(x_width, 8 * max(n, y_width), 128)))
+    return sum(backend.imap(over_rows, backend.blocks(n, 16 * n, 128)))

@@ -1,0 +1,63 @@
+"""Standardisation, applied to a block at a time so that no second copy of a layer is needed."""
+
+from typing import Any, NamedTuple
+
+from layerscope.numerics.backend import Array, Backend
+
+# Its square, summed over a row, still fits a float32.
+FARTHEST = 1e15
+
+
+class Scaling(NamedTuple):
+    centre: Array
+    factor: Array
+
+    def __call__(self, rows: Array) -> Array:
+        """Return float64, in which large offsets cancel safely."""
+        scaled = rows - self.centre
+        scaled *= self.factor
+        return scaled
+
+
+def column_means(backend: Backend, rows: Array) -> Array:
+    """Average about the first row, so that a constant column's mean is exactly its value."""
+    origin = rows[0].astype("float64")
+    blocks = backend.blocks(len(rows), 8 * rows.shape[1])
+    return origin + sum(backend.imap(lambda b: (rows[b] - origin).sum(axis=0), blocks)) / len(rows)
+
+
+def standardisation(backend: Backend, rows: Array) -> Scaling:
+    """Return the z-score of `rows`. A constant feature becomes 0 in whatever it is applied to."""
+    xp = backend.xp
+    mean = column_means(backend, rows)
+
+    def squares(block: slice) -> Array:
+        centred = rows[block] - mean
+        return xp.einsum("ij,ij->j", centred, centred)
+
+    blocks = backend.blocks(len(rows), 8 * rows.shape[1])
+    deviation = xp.sqrt(sum(backend.imap(squares, blocks)) / len(rows))
+    return Scaling(mean, 1 / xp.where(deviation > 0, deviation, xp.inf))
+
+
+def centring(backend: Backend, rows: Array) -> Scaling:
+    return Scaling(column_means(backend, rows), backend.xp.ones(rows.shape[1]))
+
+
+def scaled_with_norms(backend: Backend, rows: Array, scaling: Scaling, dtype: Any) -> Array:
+    """Return scaled rows as [x, 1, ‖x‖²]. See `distances.as_queries` for what that gives."""
+    xp = backend.xp
+    extended = xp.empty((len(rows), rows.shape[1] + 2), dtype=dtype)
+    extended[:, -2] = 1
+
+    def fill(block: slice) -> None:
+        scaled = scaling(rows[block])
+        norms = xp.einsum("ij,ij->i", scaled, scaled)
+        if extended.itemsize == 4:
+            scaled = xp.clip(scaled, -FARTHEST, FARTHEST, out=scaled)
+            norms = xp.minimum(norms, rows.shape[1] * FARTHEST**2)
+        extended[block, :-2] = scaled
+        extended[block, -1] = norms
+
+    backend.map(fill, backend.blocks(len(rows), 8 * rows.shape[1]))
+    return extended
