@@ -29,7 +29,7 @@ def product_error(extended: Array, norms: Array, reach: Array) -> Array:
 
 
 def tile_side(backend: Backend, extended: Array) -> int:
-    """The side of a square tile of distances. Long rows need larger tiles to repay their packing."""
+    """The side of a square tile. Long rows need larger tiles to repay their packing."""
     side = math.isqrt(backend.block_bytes // extended.itemsize)
     return max(1, side * 2 if extended.shape[1] > 256 and not backend.on_gpu else side)
 

@@ -51,7 +51,7 @@ OPTIMISE_PAIRS = rf"""
 #define THREADS {THREADS}
 #define BLOCKED -1e300
 
-// Leaves the largest value in values[0] with its row in rows[0], and the largest extra in extras[0].
+// Leaves the largest value, its row and the largest extra at the start of their arrays.
 __device__ void block_maximum(
     double value, int row, double extra, double* values, int* rows, double* extras)
 {{

@@ -1,4 +1,4 @@
-"""Multinomial logistic regression with scikit-learn's penalty at C = 1, by preconditioned L-BFGS."""
+"""Multinomial logistic regression as scikit-learn defines it at C = 1, by L-BFGS."""
 
 from collections import deque
 from collections.abc import Callable

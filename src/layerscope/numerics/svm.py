@@ -76,7 +76,7 @@ def fit_svm(backend: Backend, rows: Array, labels: np.ndarray, scaling: Scaling,
 
 
 def _batches_of_pairs(kernel: Kernel, sizes: np.ndarray) -> Iterator[np.ndarray]:
-    """Group pairs of like size, largest first, so that little is padded and threads end together."""
+    """Group pairs of like size, largest first: little is padded, and threads end together."""
     backend = kernel.backend
     budget = backend.block_bytes * (1 if backend.on_gpu else _CPU_BATCH_BLOCKS)
     pairs = np.stack(np.triu_indices(len(sizes), 1), axis=1)
