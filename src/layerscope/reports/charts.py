@@ -41,6 +41,7 @@ class Axis:
     label: str
     log: bool = False
     percent: bool = False
+    whole: bool = False  # ticks at whole numbers only
     ticks: dict[float, str] = field(default_factory=dict)
     limits: tuple[float, float] | None = None
 
@@ -70,7 +71,7 @@ class Tiles:
 
 
 Panel = Plot | HeatMap | Tiles
-ABSENT_LABEL, ABSENT_LOOK = "no result (failed, pruned or not run)", Look(GREY, "x", "none")
+ABSENT_LABEL, ABSENT_LOOK = "no result", Look(GREY, "x", "none")
 
 
 @dataclass

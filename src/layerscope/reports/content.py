@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from layerscope.reports.charts import Chart
@@ -89,13 +88,16 @@ def sections(runs: list[Run]) -> list[Section]:
     return found
 
 
-def count(number: int, noun: str) -> str:
+def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def status_counts(runs: Iterable[Run]) -> str:
+def tally(runs: list[Run], noun: str = "run") -> str:
     statuses = Counter(run.status for run in runs)
-    return ", ".join(f"{number:,} {status}" for status, number in sorted(statuses.items()))
+    if set(statuses) <= {"complete"}:
+        return f"{_count(len(runs), f'complete {noun}')}."
+    counts = (f"{number:,} {status}" for status, number in sorted(statuses.items()))
+    return f"{_count(len(runs), noun)}: {', '.join(counts)}."
 
 
 def _architecture(run: Run) -> str:
@@ -105,7 +107,7 @@ def _architecture(run: Run) -> str:
 
 
 def _sweep(name: str, trials: list[Run]) -> Section:
-    headlines = [f"{count(len(trials), 'trial')}: {status_counts(trials)}."]
+    headlines = [tally(trials, "trial")]
     accuracies = [trial.scores["test_accuracy"] for trial in trials if is_scored(trial)]
     if best := best_trial(trials):
         test = f" and {best.scores['test_accuracy']:.1%} on test rows" if is_scored(best) else ""
@@ -121,11 +123,11 @@ def _sweep(name: str, trials: list[Run]) -> Section:
             "validation, so no trial is picked as the best."
         )
     return Section(
-        f"Sweep {name}",
+        f"Sweep “{name}”",
         f"sweep-{name}",
         headlines,
         charts=list(learning_rate_chart(trials)),
-        tables=[sweep_table(name, trials)],
+        tables=[sweep_table(trials)],
     )
 
 
@@ -153,7 +155,7 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
         section.notes.append(
             f"This section covers the trials with learning rate {cohort.params['learning_rate']}, "
             f"batch size {cohort.params['batch_size']} and {cohort.params['validation']} of the "
-            f"rows held out. It leaves out {count(cohort.left_out, 'trial')} with other settings."
+            f"rows held out. It leaves out {_count(cohort.left_out, 'trial')} with other settings."
         )
     run, curves = cohort.reference, cohort.reference_curves
     if run is not None and curves is not None:
@@ -180,7 +182,7 @@ def _montavon(cohort: MontavonCohort, drawn: bool) -> Section:
     return Section(
         f"Montavon et al. (2010) on {cohort.name}",
         cohort.name,
-        [f"{count(len(cohort.runs), 'network')}: {status_counts(cohort.runs)}."],
+        [tally(cohort.runs, "network")],
         notes=notes + (_not_drawn(charts, MONTAVON_FIGURES) if drawn else []),
         verdicts=montavon_verdicts(cohort),
         charts=charts,
@@ -209,7 +211,7 @@ def _profiles(runs: list[Run]) -> list[Section]:
     comparison = Section(
         "Side by side",
         "comparison",
-        [f"{count(len(runs), 'run')}: {status_counts(runs)}."],
+        [tally(runs)],
         charts=list(comparison_charts(profiles)) if profiles else [],
         tables=[comparison_table(named)],
     )

@@ -161,7 +161,9 @@ def _draw_plot(axes: Axes, plot: Plot) -> None:
     if plot.absent:
         # On the axis itself, where no value can be read into them.
         style = _line_style(ABSENT_LOOK) | {"clip_on": False, "markersize": 7}
-        axes.plot(plot.absent, [0] * len(plot.absent), transform=axes.get_xaxis_transform(), **style)
+        axes.plot(
+            plot.absent, [0] * len(plot.absent), transform=axes.get_xaxis_transform(), **style
+        )
     if plot.x.log and _has_positive(line.x for line in plot.lines):
         axes.set_xscale("log", nonpositive="mask")
     if plot.y.log and _has_positive(line.y for line in plot.lines):
@@ -192,7 +194,7 @@ def _label(target: Any, axis: Axis) -> None:
     if target.get_scale() == "log" and high > 8 * low:
         target.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < 200 * low else (1,)))
     else:
-        target.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+        target.set_major_locator(ticker.MaxNLocator(6, steps=[1, 2, 5, 10], integer=axis.whole))
     scale, unit = (100, "%") if axis.percent else (1, "")
     target.set_major_formatter(lambda value, _: f"{scale * value:,g}{unit}")
 

@@ -77,7 +77,7 @@ def _class_variance(curves: Curves) -> Chart:
         "Figure 6. Cumulated variance within a class",
         "The mean over classes. A low curve means compact classes; one that flattens early means "
         f"that few directions hold a class's variance. {DARK_TO_LIGHT}",
-        [Plot(Axis("Leading principal components"), Axis("Cumulated variance"), lines)],
+        [Plot(Axis("Leading principal components", whole=True), Axis("Cumulated variance"), lines)],
     )
 
 
@@ -130,7 +130,7 @@ def _support_vectors(curves: Curves) -> Chart:
         "Figure 9. Local support vectors against neighbours",
         "Γᵏ holds the training rows that no vote among up to k neighbours classifies correctly. "
         f"Low curves that flatten early mean a simple boundary. {DARK_TO_LIGHT}",
-        [Plot(Axis("Neighbours k"), Axis("Rows in Γᵏ"), lines)],
+        [Plot(Axis("Neighbours k", whole=True), Axis("Rows in Γᵏ", whole=True), lines)],
     )
 
 

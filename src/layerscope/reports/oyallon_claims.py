@@ -72,8 +72,9 @@ def _rises_with_width(cohort: OyallonCohort) -> Iterator[Check]:
         return
     widths = [(f"K = {cell.width}:", cohort.accuracy[cell]) for cell in cells]
     for narrow, wide in pairwise(widths):
-        yield Check(not narrow[1].clearly_above(wide[1]), compared(*wide, *narrow))
-    yield clearly_above(*widths[-1], *widths[0])
+        yield Check(not narrow[1].clearly_above(wide[1]), f"Step to {compared(*wide, *narrow)}")
+    name, widest = widths[-1]
+    yield clearly_above(f"Widest, {name}", widest, *widths[0])
 
 
 def _accuracy_by_k(cohort: OyallonCohort) -> Iterator[tuple[int, dict[int, Estimate]]]:

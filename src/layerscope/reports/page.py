@@ -7,7 +7,7 @@ from pathlib import Path
 import jinja2
 
 from layerscope.files import atomic, read_json, write_json
-from layerscope.reports.content import Section, count, lone_profile, sections, status_counts
+from layerscope.reports.content import Section, lone_profile, sections, tally
 from layerscope.reports.drawing import chart_files, panel_svg
 from layerscope.reports.exports import write_exports
 from layerscope.reports.verdicts import OUTCOMES
@@ -32,8 +32,7 @@ def write_report(runs: list[Run], folder: Path) -> None:
 
 
 def _page(runs: list[Run], content: list[Section]) -> str:
-    summary = f"{count(len(runs), 'run')}: {status_counts(runs)}." if runs else "No runs."
-    return _templates().get_template("report.html").render(sections=content, summary=summary)
+    return _templates().get_template("report.html").render(sections=content, summary=tally(runs))
 
 
 @cache

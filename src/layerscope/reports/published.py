@@ -2,7 +2,7 @@
 
 from layerscope.reports.cohorts import Cell
 
-PUBLISHED_LABEL = "published (120,000 steps)"
+PUBLISHED_BUDGET = "120,000 steps"
 PUBLISHED: dict[str, dict[Cell, float]] = {
     "cifar10": {
         Cell(16, 16): 0.798,

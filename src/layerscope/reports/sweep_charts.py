@@ -19,7 +19,7 @@ from layerscope.reports.charts import (
 )
 from layerscope.reports.cohorts import PAPER_DEPTH, Cell, OyallonCohort, is_scored
 from layerscope.reports.curves import Curves
-from layerscope.reports.published import PUBLISHED, PUBLISHED_BY_DEGREE, PUBLISHED_LABEL
+from layerscope.reports.published import PUBLISHED, PUBLISHED_BUDGET, PUBLISHED_BY_DEGREE
 from layerscope.runs import Run
 
 DEGREE_AXIS = Axis("Degree of non-linearity k/K")
@@ -58,7 +58,9 @@ def _published(cohort: OyallonCohort, along: str, keep: Callable[[Cell], bool]) 
     values = PUBLISHED.get(cohort.dataset, {}) if cohort.depth == PAPER_DEPTH else {}
     cells = [cell for cell in values if cell.nonlinearity == "relu" and keep(cell)]
     xs, ys = [getattr(cell, along) for cell in cells], [values[cell] for cell in cells]
-    return [Line(xs, ys, Look(INK, "*", "none"), PUBLISHED_LABEL)] if cells else []
+    widths = ", ".join(str(cell.width) for cell in cells)
+    label = f"published, K = {widths}" if along == "degree" else "published"
+    return [Line(xs, ys, Look(INK, "*", "none"), f"{label} ({PUBLISHED_BUDGET})")] if cells else []
 
 
 def _accuracy_by_degree(cohort: OyallonCohort) -> Chart:

@@ -8,7 +8,7 @@ import numpy as np
 from layerscope.reports.cohorts import NETWORKS, TRAININGS, Cell, best_trial
 from layerscope.reports.curves import ACCURACIES, Curves
 from layerscope.reports.findings import accuracies_by_probe, best_layer
-from layerscope.reports.published import PUBLISHED
+from layerscope.reports.published import PUBLISHED, PUBLISHED_BUDGET
 from layerscope.runs import Run
 
 SETTINGS = {
@@ -60,7 +60,7 @@ def _row(run: Run, cells: dict[str, str], best: bool = False) -> Row:
     return Row({"Run": run.name, "Status": status, **cells, "Reason": run.reason}, mark)
 
 
-def sweep_table(name: str, trials: list[Run]) -> Table:
+def sweep_table(trials: list[Run]) -> Table:
     """A setting that all trials share goes in the caption, and one that varies gets a column."""
     varying = {key for key in SETTINGS if len({trial.params.get(key) for trial in trials}) > 1}
     shared = [
@@ -89,9 +89,9 @@ def sweep_table(name: str, trials: list[Run]) -> Table:
             "Images/s": number(scores.get("images_per_second"), ",.0f"),
         }
         rows.append(_row(trial, cells, trial is best))
-    caption = f"Sweep {name}: {', '.join(shared)}."
+    caption = f"All trials: {', '.join(shared)}."
     if any(row.cells["Published"] for row in rows):
-        caption += " Published accuracies are the paper's, after 120,000 steps."
+        caption += f" Published accuracies are the paper's, after {PUBLISHED_BUDGET}."
     return Table(caption, rows)
 
 
