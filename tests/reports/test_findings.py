@@ -29,6 +29,11 @@ def test_trailing_layers_within_noise_add_nothing():
     assert "last 2 layers, block2 to block3, add nothing" in said([0.3, 0.7, 0.698, 0.705])
 
 
+def test_layers_that_help_any_probe_are_not_idle():
+    curves = {"linear_accuracy": [0.8] * 4, "nn_accuracy": [0.5, 0.6, 0.7, 0.7]}
+    assert "The last layer, d, adds nothing" in " ".join(findings(results("abcd", curves)))
+
+
 def test_features_at_chance_get_no_recommendation():
     text = said([0.1, 0.103, 0.099])
     assert "No layer is clearly better than chance" in text

@@ -74,6 +74,10 @@ def test_exactly_two_points_below_the_best_is_on_the_plateau():
     assert outcomes([trial(32, 19, 0.88), trial(32, 32, 0.90)])["O2b"] == "holds"
 
 
+def test_half_of_a_narrow_network_is_not_on_the_plateau():
+    assert outcomes([trial(8, 4, 0.7), trial(8, 8, 0.9)])["O2b"] == "too little data"
+
+
 @pytest.mark.parametrize(
     "other",
     [

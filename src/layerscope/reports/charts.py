@@ -43,7 +43,7 @@ class Axis:
     percent: bool = False
     whole: bool = False  # ticks at whole numbers only
     ticks: dict[float, str] = field(default_factory=dict)
-    limits: tuple[float, float] | None = None
+    limits: tuple[float, float | None] | None = None
 
 
 @dataclass
@@ -100,8 +100,8 @@ def ordered_colours(count: int) -> list[str]:
 
 
 def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
-    """Return evenly spaced positions to label, always with the last."""
-    return sorted(range(count - 1, -1, -max(-(-count // most), 1)))
+    """Return evenly spaced positions, the first and the last among them."""
+    return [round(position) for position in np.linspace(0, count - 1, min(count, most))]
 
 
 def layer_axis(layers: Sequence[str], label: str = "Layer") -> Axis:
@@ -113,7 +113,7 @@ def line_per_layer(
 ) -> list[Line]:
     """`xs` and `ys` have a row per layer, or one row for all."""
     xs, ys = np.broadcast_arrays(np.asarray(xs, float), np.asarray(ys, float))
-    labelled = {0, *thinned(len(layers))} if dash == "solid" else set()
+    labelled = thinned(len(layers)) if dash == "solid" else []
     return [
         Line(xs[i], ys[i], Look(colour, marker, dash), layers[i] if i in labelled else "")
         for i, colour in enumerate(ordered_colours(len(layers)))

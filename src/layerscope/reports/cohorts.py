@@ -14,6 +14,7 @@ from layerscope.runs import Run
 PAPER_DEPTH = 13
 PAPER_PROBED_WIDTH = 32
 OYALLON_METRICS = ("nn_accuracy", "svm_accuracy", "intra_class_distance", "local_support_vectors")
+OPTIMISER_SETTINGS = ("batch_size", "learning_rate", "validation")
 NETWORKS = {"mlp": "MLP", "pmlp": "PMLP", "cnn": "CNN"}
 TRAININGS = {"none": "no training", "alternate": "alternate task", "target": "target task"}
 
@@ -158,7 +159,7 @@ def oyallon_cohorts(runs: Iterable[Run]) -> list[OyallonCohort]:
     cohorts = []
     oyallon = (run for run in runs if run.study == "oyallon")
     for trials in grouped(oyallon, sharing("dataset", "data_hash", "recipe", "budget")).values():
-        settings = grouped(trials, sharing("batch_size", "learning_rate", "validation"))
+        settings = grouped(trials, sharing(*OPTIMISER_SETTINGS))
         chosen = max(settings.values(), key=merit)
         cohorts.append(OyallonCohort(chosen, left_out=len(trials) - len(chosen)))
     return sorted(cohorts, key=lambda cohort: -len(cohort.accuracy))

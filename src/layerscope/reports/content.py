@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from layerscope.reports.charts import Chart
 from layerscope.reports.cohorts import (
+    OPTIMISER_SETTINGS,
     Cell,
     MontavonCohort,
     OyallonCohort,
@@ -22,7 +23,7 @@ from layerscope.reports.comparison_charts import (
     comparison_charts,
 )
 from layerscope.reports.curves import Curves
-from layerscope.reports.findings import findings
+from layerscope.reports.findings import findings, leading_accuracy
 from layerscope.reports.layer_charts import oyallon_layer_charts, profile_charts
 from layerscope.reports.montavon_charts import montavon_charts
 from layerscope.reports.montavon_claims import montavon_verdicts
@@ -32,6 +33,7 @@ from layerscope.reports.sweep_charts import accuracy_charts, geometry_charts, le
 from layerscope.reports.tables import (
     Table,
     comparison_table,
+    described,
     layer_table,
     montavon_table,
     sweep_table,
@@ -84,7 +86,11 @@ def sections(runs: list[Run]) -> list[Section]:
     for section in found:
         slug = re.sub(r"[^a-z0-9]+", "-", section.slug.lower())[:60].strip("-")
         uses[slug] += 1
-        section.slug = slug if uses[slug] == 1 else f"{slug}--{uses[slug]}"
+        section.slug = slug
+        # Two versions of a data set can share a name.
+        if uses[slug] > 1:
+            section.slug += f"--{uses[slug]}"
+            section.title += f" ({uses[slug]})"
     return found
 
 
@@ -112,7 +118,7 @@ def _sweep(name: str, trials: list[Run]) -> Section:
     if best := best_trial(trials):
         test = f" and {best.scores['test_accuracy']:.1%} on test rows" if is_scored(best) else ""
         headlines.append(
-            f"The best on validation rows is {_architecture(best)}: "
+            f"The best on validation rows is {best.name} ({_architecture(best)}): "
             f"{best.scores['validation_accuracy']:.1%} there{test} ({best.params['dataset']}, "
             f"recipe {best.params['recipe']}, {best.params['budget']})."
         )
@@ -153,9 +159,8 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
     )
     if cohort.left_out:
         section.notes.append(
-            f"This section covers the trials with learning rate {cohort.params['learning_rate']}, "
-            f"batch size {cohort.params['batch_size']} and {cohort.params['validation']} of the "
-            f"rows held out. It leaves out {_count(cohort.left_out, 'trial')} with other settings."
+            f"This section covers the trials with {described(cohort.params, OPTIMISER_SETTINGS)}. "
+            f"It leaves out {_count(cohort.left_out, 'trial')} with other settings."
         )
     run, curves = cohort.reference, cohort.reference_curves
     if run is not None and curves is not None:
@@ -169,6 +174,7 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
     section.charts += accuracy_charts(cohort)
     if run is not None and curves is not None:
         section.charts += oyallon_layer_charts(run, curves)
+        section.charts += profile_charts(curves)
         section.findings = findings(curves.results)
         section.tables = [layer_table(curves)]
     section.charts += geometry_charts(cohort)
@@ -179,6 +185,7 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
 def _montavon(cohort: MontavonCohort, drawn: bool) -> Section:
     charts = list(montavon_charts(cohort)) if drawn else []
     notes = _no_replication(cohort.dataset, ("mnist",))
+    notes += dict.fromkeys(note for run in cohort.runs if run.results for note in run.results.notes)
     return Section(
         f"Montavon et al. (2010) on {cohort.name}",
         cohort.name,
@@ -220,6 +227,8 @@ def _profiles(runs: list[Run]) -> list[Section]:
             "These runs differ in their classes or test rows, so their accuracies do not compare "
             "directly."
         )
+    elif len(probed) <= MOST_DRAWN:
+        comparison.headlines += _leader(profiles)
     if len(probed) > MOST_COLOURED:
         comparison.notes.append(
             f"The first {MOST_COLOURED} probed runs have a colour and a section of their own, and "
@@ -229,6 +238,16 @@ def _profiles(runs: list[Run]) -> list[Section]:
     for section in details:
         section.headlines = section.findings[:1]
     return [comparison, *details]
+
+
+def _leader(profiles: list[Profile]) -> list[str]:
+    leading = {name: best for name, curves, _ in profiles if (best := leading_accuracy(curves))}
+    if len(leading) < 2 or len({probe for probe, _, _ in leading.values()}) > 1:
+        return []
+    first, second, *_ = sorted(leading, key=lambda name: -leading[name][2].mean)
+    (probe, layer, top), runner_up = leading[first], leading[second][2]
+    lead = "clearly ahead of" if top.clearly_above(runner_up) else "within noise of"
+    return [f"“{first}” has the best features, {top} at {layer} ({probe}), {lead} “{second}”."]
 
 
 def _curves(name: str, run: Run) -> list[Profile]:
@@ -250,8 +269,8 @@ def lone_profile(run: Run) -> Section:
 def _profile(name: str, run: Run) -> Section:
     section = Section(name, f"run-{name}")
     if run.params:
-        described = (f"{key}: {value}" for key, value in sorted(run.params.items()))
-        section.notes.append("; ".join(described))
+        pairs = (f"{key}: {value}" for key, value in sorted(run.params.items()))
+        section.notes.append("; ".join(pairs))
     if run.status != "complete" or run.results is None:
         state = "has no probe results" if run.status == "complete" else f"is marked {run.status}"
         section.findings.append(f"This run {state}{': ' + run.reason if run.reason else '.'}")

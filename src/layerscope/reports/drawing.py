@@ -14,7 +14,17 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from layerscope.reports.charts import ABSENT_LOOK, Axis, Chart, HeatMap, Look, Panel, Plot, Tiles
+from layerscope.reports.charts import (
+    ABSENT_LOOK,
+    GREY,
+    Axis,
+    Chart,
+    HeatMap,
+    Look,
+    Panel,
+    Plot,
+    Tiles,
+)
 
 STYLE = {
     "font.size": 9,
@@ -48,10 +58,10 @@ def panel_svg(panel: Panel) -> bytes:
         return _encode(_figure([panel], {}), "svg")
 
 
-def chart_files(chart: Chart) -> dict[str, bytes]:
-    """Return the whole chart with its legend, by file suffix."""
+def chart_files(chart: Chart, source: str) -> dict[str, bytes]:
+    """Return the whole chart by file suffix, with its legend and the runs that it describes."""
     with _style():
-        figure = _figure(chart.panels, chart.legend)
+        figure = _figure(chart.panels, chart.legend, source)
         return {suffix: _encode(figure, suffix) for suffix in ("png", "pdf")}
 
 
@@ -92,7 +102,7 @@ def _size(panel: Panel) -> tuple[float, float]:
     return PLOT_HEIGHT, 0.5 + (_tick_length(panel.x) - 0.1 if _is_crowded(panel.x) else 0)
 
 
-def _figure(panels: Sequence[Panel], legend: dict[str, Look]) -> Figure:
+def _figure(panels: Sequence[Panel], legend: dict[str, Look], source: str = "") -> Figure:
     columns = min(len(panels), PANELS_PER_ROW)
     rows = math.ceil(len(panels) / columns)
     top = 0.3 if any(panel.title for panel in panels) else 0.12
@@ -105,8 +115,10 @@ def _figure(panels: Sequence[Panel], legend: dict[str, Look]) -> Figure:
     legend_columns = max(int(width / entry_width), 1)
     legend_height = LINE * math.ceil(len(labels) / legend_columns) + 0.12 * bool(labels)
 
-    height = rows * row_height + legend_height
+    height = rows * row_height + legend_height + LINE * bool(source)
     figure = Figure(figsize=(width, height))
+    source = _shortened(source, int(1.2 * width / LETTER))
+    figure.text(0.5, 1 - 0.06 / height, source, ha="center", va="top", size=7, color=GREY)
     for index, panel in enumerate(panels):
         left, right = LEFT, RIGHT
         if isinstance(panel, Tiles):
@@ -114,7 +126,7 @@ def _figure(panels: Sequence[Panel], legend: dict[str, Look]) -> Figure:
         elif isinstance(panel, HeatMap):
             left, right = 0.35 + _tick_length(panel.y), 0.75
         row, column = divmod(index, columns)
-        x, y = column * PANEL_WIDTH + left, height - (row + 1) * row_height + bottom
+        x, y = column * PANEL_WIDTH + left, legend_height + (rows - row - 1) * row_height + bottom
         box = (x / width, y / height, (PANEL_WIDTH - left - right) / width, inner / height)
         _draw(figure.add_axes(box), panel)
     if labels:
@@ -160,7 +172,7 @@ def _draw_plot(axes: Axes, plot: Plot) -> None:
             axes.vlines(line.x, *line.bars, color=line.look.colour, linewidth=1.4)
     if plot.absent:
         # On the axis itself, where no value can be read into them.
-        style = _line_style(ABSENT_LOOK) | {"clip_on": False, "markersize": 7}
+        style: dict[str, Any] = {**_line_style(ABSENT_LOOK), "clip_on": False, "markersize": 7}
         axes.plot(
             plot.absent, [0] * len(plot.absent), transform=axes.get_xaxis_transform(), **style
         )
@@ -169,7 +181,7 @@ def _draw_plot(axes: Axes, plot: Plot) -> None:
     if plot.y.log and _has_positive(line.y for line in plot.lines):
         axes.set_yscale("log", nonpositive="mask")
     if plot.y.limits:
-        axes.set_ylim(plot.y.limits)
+        axes.set_ylim(*plot.y.limits)
     if not plot.lines:
         _say_missing(axes)
     axes.grid(axis="y")

@@ -20,6 +20,7 @@ from layerscope.reports.cohorts import (
 )
 from layerscope.reports.content import Section
 from layerscope.reports.curves import Curves
+from layerscope.reports.findings import leading_accuracy
 from layerscope.reports.verdicts import OUTCOMES
 from layerscope.results import write_csv
 from layerscope.runs import Run
@@ -27,6 +28,7 @@ from layerscope.runs import Run
 ACCURACY_COLUMNS = ["run", "width", "degree", "test_accuracy"]
 DEPTH_COLUMNS = ["run", "layer", "nn_accuracy", "svm_accuracy", "kpca_error_16"]
 RUN_COLUMNS = ["run", "study", "status", "reason"]
+MOST_MODEL_METRICS = 20
 
 
 def write_exports(runs: list[Run], sections: list[Section], folder: Path) -> None:
@@ -75,6 +77,11 @@ def _metrics(runs: list[Run], sections: list[Section]) -> dict[str, Any]:
         for network in NETWORKS:
             if seeds := list(filter(is_scored, cohort.seeds(network, "target"))):
                 metrics[network] = {"test_accuracy": _mean_accuracy(seeds)}
+    models = [(run.name, run.results) for run in runs if run.study == "model" and run.results]
+    for name, results in models[:MOST_MODEL_METRICS]:
+        if leading := leading_accuracy(Curves(results)):
+            best = {"best_layer_accuracy": round(leading[2].mean, 5)}
+            metrics.setdefault("models", {})[name] = best
     if outcomes := [verdict.outcome for section in sections for verdict in section.verdicts]:
         metrics["claims"] = {name.replace(" ", "_"): outcomes.count(name) for name in OUTCOMES}
     return metrics

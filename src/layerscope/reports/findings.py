@@ -28,9 +28,9 @@ def findings(results: ProbeResults, baseline: ProbeResults | None = None) -> lis
     sentences = []
     if by_probe:
         probe, accuracies = next(iter(by_probe.items()))
-        sentences += _best_layer(probe, accuracies, curves.chance())
+        sentences += _recommendation(probe, accuracies, curves.chance())
         sentences += _drops(by_probe)
-        sentences += _idle_tail(probe, accuracies)
+        sentences += _idle_tail(by_probe)
         if baseline is not None:
             untrained = accuracies_by_probe(Curves(baseline)).get(probe, {})
             sentences += _gain_from_training(accuracies, untrained)
@@ -67,12 +67,20 @@ def accuracies_by_probe(curves: Curves) -> dict[str, Accuracies]:
     }
 
 
-def best_layer(accuracies: Accuracies) -> str:
+def _best(accuracies: Accuracies) -> str:
     return max(accuracies, key=lambda layer: accuracies[layer].mean)
 
 
-def _best_layer(probe: str, accuracies: Accuracies, chance: float) -> list[str]:
-    layer = best_layer(accuracies)
+def leading_accuracy(curves: Curves) -> tuple[str, str, Estimate] | None:
+    """Return the most trusted probe that ran, its best layer, and the accuracy there."""
+    for probe, accuracies in accuracies_by_probe(curves).items():
+        layer = _best(accuracies)
+        return probe, layer, accuracies[layer]
+    return None
+
+
+def _recommendation(probe: str, accuracies: Accuracies, chance: float) -> list[str]:
+    layer = _best(accuracies)
     best = accuracies[layer]
     if best.mean - chance <= 2 * best.error:
         return [
@@ -102,10 +110,21 @@ def _drops(by_probe: dict[str, Accuracies]) -> list[str]:
     return sentences
 
 
-def _idle_tail(probe: str, accuracies: Accuracies) -> list[str]:
-    best = accuracies[best_layer(accuracies)]
+def _idle_tail(by_probe: dict[str, Accuracies]) -> list[str]:
+    """Layers add nothing only if no probe gains from them."""
+
+    def is_enough(layer: str, accuracies: Accuracies) -> bool:
+        if layer not in accuracies:
+            return True
+        later = list(accuracies.values())[list(accuracies).index(layer) :]
+        return not any(accuracy.clearly_above(accuracies[layer]) for accuracy in later)
+
+    probe, accuracies = next(iter(by_probe.items()))
     layers = list(accuracies)
-    enough = next(layer for layer in layers if not best.clearly_above(accuracies[layer]))
+    enough = next(
+        (layer for layer in layers if all(is_enough(layer, other) for other in by_probe.values())),
+        layers[-1],
+    )
     idle = layers[layers.index(enough) + 1 :]
     if not idle:
         return []
@@ -122,8 +141,8 @@ def _idle_tail(probe: str, accuracies: Accuracies) -> list[str]:
 def _gain_from_training(trained: Accuracies, untrained: Accuracies) -> list[str]:
     if not untrained:
         return []
-    layer = best_layer(untrained)
-    best, before = trained[best_layer(trained)], untrained[layer]
+    layer = _best(untrained)
+    best, before = trained[_best(trained)], untrained[layer]
     if best.clearly_above(before):
         outcome = f"training adds {100 * (best.mean - before.mean):.1f} points"
     elif before.clearly_above(best):

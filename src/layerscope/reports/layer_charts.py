@@ -20,6 +20,7 @@ from layerscope.reports.charts import (
     level,
     line_per_layer,
     nth_look,
+    thinned,
 )
 from layerscope.reports.curves import ACCURACIES, Curves
 from layerscope.runs import Run
@@ -104,12 +105,17 @@ def _intra_class_distance(curves: Curves) -> Chart:
 def _neighbour_distances(curves: Curves) -> Chart:
     lines = []
     keys = {"other rows": Look(GREY), "local support vectors": Look(GREY, dash="dashed")}
+    # Two curves for every layer would hide each other.
+    shown = thinned(len(curves.layers), 4)
     metrics = "interior_distance_cdf", "support_distance_cdf"
     for metric, look in zip(metrics, keys.values(), strict=True):
         if curves.has(metric):
             distances = curves.by_x(metric)
             shares = distances.columns / 100
-            lines += line_per_layer(curves.layers, distances, shares, dash=look.dash)
+            every_layer = line_per_layer(curves.layers, distances, shares, dash=look.dash)
+            for position in shown:
+                label = curves.layers[position] if look.dash == "solid" else ""
+                lines.append(replace(every_layer[position], label=label))
     x = Axis("Distance to the nearest neighbour (log scale)", log=True)
     return Chart(
         "oyallon-8-margin",

@@ -19,14 +19,13 @@ def montavon_charts(cohort: MontavonCohort) -> Iterator[Chart]:
         yield Chart("montavon-3-dimension", title, KPCA_READING, trained, TEST_AND_TRAINING)
 
     by_training = [_error_by_layer(cohort, training) for training in TRAININGS]
-    if errors := [line.y for plot in by_training for line in plot.lines]:
-        for plot in by_training:
-            plot.y.limits = (0, 1.08 * max(np.concatenate(errors).max(), 0.01))
+    if any(plot.lines for plot in by_training):
         yield Chart(
             "montavon-4-layers",
             "Figure 4. Error with 16 components, layer by layer",
             "Lower is better, and a line that falls from the input is a representation that "
-            "improves. Points are test errors; each bar reaches to the training error.",
+            "improves. Points are test errors; each bar reaches to the training error. Each "
+            "panel has its own scale.",
             by_training,
         )
 
@@ -63,7 +62,8 @@ def _error_by_layer(cohort: MontavonCohort, training: str) -> Plot:
     title = TRAININGS[training].capitalize()
     if lines and missing:
         title += f" (missing: {', '.join(missing)})"
-    return Plot(Axis("Layer", ticks=ticks), Axis("Error e(16)", percent=True), lines, title)
+    y = Axis("Error e(16)", percent=True, limits=(0, None))
+    return Plot(Axis("Layer", ticks=ticks), y, lines, title)
 
 
 def _receptive_fields(cohort: MontavonCohort, network: str, training: str) -> Tiles:

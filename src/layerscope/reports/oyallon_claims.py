@@ -88,10 +88,15 @@ def _linear_is_poor(cohort: OyallonCohort) -> Iterator[Check]:
             yield clearly_below(f"K = {width}, degree 0:", by_k[0], "degree 1:", by_k[width])
 
 
+def _plateau_start(width: int) -> int:
+    """Degree 0.6 is trained as k = floor(0.6 K). That k counts if its k/K still rounds to 0.6."""
+    k = 6 * width // 10
+    return k if 100 * k >= 55 * width else k + 1
+
+
 def _plateau(cohort: OyallonCohort) -> Iterator[Check]:
     for width, by_k in _accuracy_by_k(cohort):
-        # Degree 0.6 is trained as k = floor(0.6 K), whose k/K can be below 0.6.
-        start = max(6 * width // 10, 1)
+        start = _plateau_start(width)
         plateau = {k: accuracy for k, accuracy in by_k.items() if k >= start}
         if len(plateau) >= 2:
             best = max(by_k, key=lambda k: by_k[k].mean)
@@ -134,7 +139,7 @@ def _on_depth(cohort: OyallonCohort) -> Verdict:
             usual,
         )
         for cell, accuracy in cohort.accuracy.items()
-        if cell.depth > PAPER_DEPTH and cell.k < 6 * cell.width // 10
+        if cell.depth > PAPER_DEPTH and cell.k < _plateau_start(cell.width)
         if (usual := cohort.accuracy.get(Cell(cell.width, cell.width)))
     ]
     return judge(

@@ -62,7 +62,7 @@ def _write_figures(content: list[Section], folder: Path) -> None:
     figures = {}
     for section in content:
         for chart in section.charts:
-            for suffix, picture in chart_files(chart).items():
+            for suffix, picture in chart_files(chart, section.title).items():
                 name = f"{chart.name}-{section.slug}.{suffix}"
                 _write(folder / name, picture)
                 figures[name] = f"{section.title}. {chart.title}. {chart.how_to_read}"

@@ -1,6 +1,7 @@
 """Accuracy and geometry across the trials of Oyallon's study."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,13 +18,14 @@ from layerscope.reports.charts import (
     ordered_colours,
     thinned,
 )
-from layerscope.reports.cohorts import PAPER_DEPTH, Cell, OyallonCohort, is_scored
+from layerscope.reports.cohorts import Cell, OyallonCohort, is_scored
 from layerscope.reports.curves import Curves
 from layerscope.reports.published import PUBLISHED, PUBLISHED_BUDGET, PUBLISHED_BY_DEGREE
 from layerscope.runs import Run
 
 DEGREE_AXIS = Axis("Degree of non-linearity k/K")
 ACCURACY_AXIS = Axis("Test accuracy", percent=True)
+PUBLISHED_LABEL, PUBLISHED_LOOK = f"published ({PUBLISHED_BUDGET})", Look(INK, "*", "none")
 BARS = "Bars span two standard errors each way."
 GEOMETRY: dict[str, tuple[Callable[[Curves], np.ndarray], bool]] = {
     "1-NN test accuracy": (lambda curves: curves("nn_accuracy"), True),
@@ -54,44 +56,38 @@ def _accuracy_line(
     return Line(xs, mean, look, label, bars=(mean - 2 * error, mean + 2 * error))
 
 
-def _published(cohort: OyallonCohort, along: str, keep: Callable[[Cell], bool]) -> list[Line]:
-    values = PUBLISHED.get(cohort.dataset, {}) if cohort.depth == PAPER_DEPTH else {}
-    cells = [cell for cell in values if cell.nonlinearity == "relu" and keep(cell)]
-    xs, ys = [getattr(cell, along) for cell in cells], [values[cell] for cell in cells]
-    widths = ", ".join(str(cell.width) for cell in cells)
-    label = f"published, K = {widths}" if along == "degree" else "published"
-    return [Line(xs, ys, Look(INK, "*", "none"), f"{label} ({PUBLISHED_BUDGET})")] if cells else []
+def _published(cohort: OyallonCohort) -> dict[int, float]:
+    """Return the published accuracy at degree 1 by width, if these runs may stand beside it."""
+    values = PUBLISHED.get(cohort.dataset, {})
+    return {cell.width: value for cell, value in values.items() if cell == cohort.relu(cell.width)}
 
 
 def _accuracy_by_degree(cohort: OyallonCohort) -> Chart:
     varied = {width: cells for width, cells in cohort.by_width.items() if len(cells) > 1}
     colours, labelled = ordered_colours(len(varied)), thinned(len(varied))
-    lines = [
-        _accuracy_line(
-            cohort,
-            cells,
-            "degree",
-            Look(colours[i], MARKERS[i % len(MARKERS)]),
-            f"K = {width}" if i in labelled else "",
-        )
-        for i, (width, cells) in enumerate(varied.items())
-    ]
-    published = _published(cohort, "degree", lambda cell: cell.width in varied)
+    lines, keys, published = [], {}, _published(cohort)
+    for i, (width, cells) in enumerate(varied.items()):
+        look = Look(colours[i], MARKERS[i % len(MARKERS)])
+        label = f"K = {width}" if i in labelled else ""
+        lines.append(_accuracy_line(cohort, cells, "degree", look, label))
+        if width in published:
+            lines.append(Line([1], [published[width]], replace(PUBLISHED_LOOK, colour=look.colour)))
+            keys[PUBLISHED_LABEL] = PUBLISHED_LOOK
     absent = [c.degree for cells in varied.values() for c in cells if c not in cohort.accuracy]
     return Chart(
         "oyallon-2-degree",
         "Figure 2. Accuracy against the degree of non-linearity",
         "ReLU acts on k of the K channels. Where a line is flat, more non-linear channels add "
         f"nothing. {BARS} {PUBLISHED_BY_DEGREE.get(cohort.dataset, '')}".strip(),
-        [Plot(DEGREE_AXIS, ACCURACY_AXIS, lines + published, absent=absent)],
+        [Plot(DEGREE_AXIS, ACCURACY_AXIS, lines, absent=absent)],
+        keys,
     )
 
 
 def _accuracy_by_width(cohort: OyallonCohort) -> Chart:
-    lines = [
-        _accuracy_line(cohort, cohort.full_degree, "width", nth_look(0), "these runs, degree 1"),
-        *_published(cohort, "width", lambda cell: True),
-    ]
+    lines = [_accuracy_line(cohort, cohort.full_degree, "width", nth_look(0), "measured, degree 1")]
+    if published := _published(cohort):
+        lines.append(Line([*published], [*published.values()], PUBLISHED_LOOK, PUBLISHED_LABEL))
     axis = _width_axis([width for line in lines for width in line.x])
     absent = [float(cell.width) for cell in cohort.full_degree if cell not in cohort.accuracy]
     return Chart(

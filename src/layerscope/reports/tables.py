@@ -1,5 +1,6 @@
 """The report's tables, with their cells as text."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from layerscope.reports.cohorts import NETWORKS, TRAININGS, Cell, best_trial
 from layerscope.reports.curves import ACCURACIES, Curves
-from layerscope.reports.findings import accuracies_by_probe, best_layer
+from layerscope.reports.findings import accuracies_by_probe, leading_accuracy
 from layerscope.reports.published import PUBLISHED, PUBLISHED_BUDGET
 from layerscope.runs import Run
 
@@ -49,25 +50,27 @@ class Table:
 
 
 def number(value: Any, style: str = ".3g") -> str:
+    if isinstance(value, int) and style == "g":
+        return str(value)  # a long seed keeps its digits
     if isinstance(value, int | float | np.number):
         return format(value, style) if np.isfinite(value) else ""
     return "" if value is None else str(value)
 
 
+def described(params: dict[str, Any], keys: Container[str]) -> str:
+    known = (key for key in SETTINGS if key in keys and key in params)
+    return ", ".join(f"{SETTINGS[key].lower()} {number(params[key], 'g')}" for key in known)
+
+
 def _row(run: Run, cells: dict[str, str], best: bool = False) -> Row:
     mark = "best" if best else "" if run.status == "complete" else run.status
-    status = f"{run.status}, best" if best else run.status
+    status = "best" if best else run.status
     return Row({"Run": run.name, "Status": status, **cells, "Reason": run.reason}, mark)
 
 
 def sweep_table(trials: list[Run]) -> Table:
     """A setting that all trials share goes in the caption, and one that varies gets a column."""
     varying = {key for key in SETTINGS if len({trial.params.get(key) for trial in trials}) > 1}
-    shared = [
-        f"{heading.lower()} {number(trials[0].params[key], 'g')}"
-        for key, heading in SETTINGS.items()
-        if key not in varying and key in trials[0].params
-    ]
     best = best_trial(trials)
     rows = []
     for trial in sorted(trials, key=Cell.of):
@@ -81,7 +84,7 @@ def sweep_table(trials: list[Run]) -> Table:
             "k": str(cell.k) if has_degree else "",
             "k/K": f"{cell.degree:.2f}" if has_degree else "",
             **{
-                heading: number(trial.params.get(key), ".4g" if key == "learning_rate" else "")
+                heading: number(trial.params.get(key), "g")
                 for key, heading in SETTINGS.items()
                 if key in varying
             },
@@ -89,7 +92,7 @@ def sweep_table(trials: list[Run]) -> Table:
             "Images/s": number(scores.get("images_per_second"), ",.0f"),
         }
         rows.append(_row(trial, cells, trial is best))
-    caption = f"All trials: {', '.join(shared)}."
+    caption = f"All trials: {described(trials[0].params, SETTINGS.keys() - varying)}."
     if any(row.cells["Published"] for row in rows):
         caption += f" Published accuracies are the paper's, after {PUBLISHED_BUDGET}."
     return Table(caption, rows)
@@ -134,11 +137,9 @@ def comparison_table(runs: dict[str, Run]) -> Table:
 
 
 def _at_best_layer(curves: Curves, run: Run) -> dict[str, str]:
-    by_probe = accuracies_by_probe(curves)
-    if not by_probe:
+    if (leading := leading_accuracy(curves)) is None:
         return {}
-    probe, accuracies = next(iter(by_probe.items()))
-    layer = best_layer(accuracies)
+    probe, layer, _ = leading
     position = curves.layers.index(layer)
     cells = {"Best layer": layer}
     for metric, name in ACCURACIES.items():
@@ -162,8 +163,8 @@ def layer_table(curves: Curves) -> Table:
             for metric, name in LAYER_METRICS.items()
         },
     }
-    by_probe = accuracies_by_probe(curves)
-    best = best_layer(next(iter(by_probe.values()))) if by_probe else None
+    leading = leading_accuracy(curves)
+    best = leading[1] if leading else None
     rows = [
         Row({name: cells[i] for name, cells in columns.items()}, "best" if layer == best else "")
         for i, layer in enumerate(curves.layers)
