@@ -34,7 +34,7 @@ def probe_arrays(
     max_rows: probe a seeded, stratified sample of at most this many rows of each split.
     name: what the report and MLflow call this profile.
     """
-    features = Features(_layers(train, "train"), train_labels, _layers(test, "test"), test_labels)
+    features = Features(train, train_labels, test, test_labels)
     results = run_probes(features, probes=probes, device=device, seed=seed, max_rows=max_rows)
     params = {"seed": seed} | ({"max_rows": max_rows} if max_rows else {})
     return Profile(Run(name, "model", params=params, results=results))
@@ -56,14 +56,4 @@ def compare(
     )
     if labels_a is not None and labels_b is not None and not np.array_equal(labels_a, labels_b):
         raise LayerscopeError("The labels differ. Extract both from the same rows in one order.")
-    a, b = _layers(a, "features_a"), _layers(b, "features_b")
-    return pd.DataFrame(np.asarray(cka_matrix(a, b, device)), index=list(a), columns=list(b))
-
-
-def _layers(features: Any, argument: str) -> Layers:
-    if not isinstance(features, Mapping):
-        raise LayerscopeError(
-            f"`{argument}` should be a dict from layer names to arrays, as in "
-            f"{{'layer': rows}}, not {type(features).__name__}."
-        )
-    return features
+    return pd.DataFrame(cka_matrix(a, b, device), index=list(a), columns=list(b))

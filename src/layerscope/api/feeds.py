@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils.data import DataLoader, IterableDataset, Subset, default_collate
+from torch.utils.data import (
+    DataLoader,
+    IterableDataset,
+    RandomSampler,
+    Subset,
+    TensorDataset,
+    WeightedRandomSampler,
+    default_collate,
+)
 
 from layerscope.capture.batches import split_labels
 from layerscope.errors import LayerscopeError
@@ -76,7 +84,7 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
             return Feed(data)
         kept = ("batch_size", "collate_fn", "num_workers", "pin_memory", "worker_init_fn")
         options = {name: getattr(data, name) for name in (*kept, "multiprocessing_context")}
-        dataset, rows = data.dataset, np.unique(np.fromiter(data.sampler, np.int64))
+        dataset, rows = data.dataset, _sampled_rows(data.sampler)
     elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _holds_batches(data):
         dataset, rows = data, np.arange(len(data))
     else:
@@ -87,6 +95,15 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
     # With its own generator, the loader leaves the random state of a training loop alone.
     loader = DataLoader(dataset, sampler=rows.tolist(), generator=torch.Generator(), **options)
     return Feed(loader, dataset, rows, available)
+
+
+def _sampled_rows(sampler: Any) -> np.ndarray:
+    """Return the rows that a sampler draws from, if possible without moving its generator."""
+    if isinstance(sampler, WeightedRandomSampler):
+        return np.flatnonzero(sampler.weights.cpu().numpy())
+    if isinstance(sampler, RandomSampler) and len(sampler) >= len(sampler.data_source):
+        return np.arange(len(sampler.data_source))
+    return np.unique(np.fromiter(getattr(sampler, "indices", sampler), np.int64))
 
 
 def _is_columns(data: Any) -> bool:
@@ -129,7 +146,7 @@ def _listed(dataset: Any, attribute: str) -> np.ndarray | None:
         whole = _listed(dataset.dataset, attribute)
         return None if whole is None else whole[np.asarray(dataset.indices)]
     values = getattr(dataset, attribute, None)
-    if attribute == "targets" and isinstance(dataset, torch.utils.data.TensorDataset):
+    if attribute == "targets" and isinstance(dataset, TensorDataset):
         values = dataset.tensors[-1]
     if values is None or not hasattr(values, "__len__") or len(values) != len(dataset):
         return None

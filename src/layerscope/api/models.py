@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
-import torch
 from torch import nn
 
 from layerscope.api.feeds import Feed, class_names, feed, file_paths
@@ -16,14 +15,15 @@ from layerscope.capture.batches import Forward, split_labels
 from layerscope.capture.dataflow import tensors_in
 from layerscope.capture.extraction import Captured, LayerShape, Mask, capture
 from layerscope.capture.pooling import Layout, Pool
-from layerscope.capture.state import unwrap
+from layerscope.capture.state import seeded, unwrap
 from layerscope.capture.untrained import untrained_copy
 from layerscope.console import say
 from layerscope.datasets.folders import EXTENSIONS, read_image
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.feature_files import Features
 from layerscope.numerics.backend import select_backend
-from layerscope.probes.names import DEFAULT_PROBES, check_probe_names
+from layerscope.probes.names import check_probe_names
+from layerscope.probes.rows import check_size
 from layerscope.probes.run import run_probes
 from layerscope.reports.findings import hardest_samples
 from layerscope.results import ProbeResults
@@ -106,8 +106,8 @@ def probe(
     baseline: also probe the same model with untrained weights.
     """
     _check_options(options)
-    check_probe_names(DEFAULT_PROBES if probes is None else probes)
-    on_gpu = select_backend(device).device == "cuda"
+    probes = check_probe_names(probes)
+    backend = select_backend(device)
     feeds = {
         "train": feed(train, batch_size, max_rows, seed),
         "test": feed(test, batch_size, max_rows, seed),
@@ -115,30 +115,36 @@ def probe(
     if baseline and any(isinstance(data.batches, Iterator) for data in feeds.values()):
         raise LayerscopeError("The baseline reads the data again, which a generator cannot do.")
     run_capture = partial(
-        capture, pool=pool, forward=forward, device=device, keep_on_gpu=on_gpu, **options
+        capture, pool=pool, forward=forward, device=device, keep_on_gpu=backend.on_gpu, **options
     )
 
-    def measure(network: nn.Module, chosen: Sequence[str] | None, show: bool) -> ProbeResults:
-        first = run_capture(
-            network,
-            feeds["train"].batches,
-            layers=chosen,
-            on_first_batch=show_shapes if show else None,
-        )
+    def check_shapes(shapes: dict[str, LayerShape]) -> None:
+        if verbose:
+            show_shapes(shapes)
+        if feeds["train"].rows is not None:
+            rows = min(len(feeds["train"].rows), max_rows or len(feeds["train"].rows))
+            for layer, shape in shapes.items():
+                check_size(backend, rows, shape.width, f"Layer {layer!r}")
+
+    def measure(network: nn.Module, **choice: Any) -> ProbeResults:
+        first = run_capture(network, feeds["train"].batches, **choice)
         second = run_capture(network, feeds["test"].batches, layers=list(first.features))
         features = _labelled(feeds, first, second)
         results = run_probes(features, probes=probes, device=device, seed=seed, max_rows=max_rows)
         _trace_samples(results, feeds, seed)
         return results
 
-    results = measure(model, layers, verbose)
     kind = type(unwrap(model)).__name__
-    run = Run(name or kind, "model", results=results)
-    run.params = {"model": kind, "pool": pool if isinstance(pool, str) else "custom", "seed": seed}
-    run.params |= {"max_rows": max_rows} if max_rows else {}
-    run.thumbnails = thumbnails(hardest_samples(results), partial(_picture, feeds, _paths(feeds)))
+    params = {"model": kind, "pool": pool if isinstance(pool, str) else "custom", "seed": seed}
+    run = Run(name or kind, "model", params=params | ({"max_rows": max_rows} if max_rows else {}))
+    # Random transforms then repeat, and a training loop around this call keeps its own draws.
+    with seeded(seed):
+        run.results = measure(model, layers=layers, on_first_batch=check_shapes)
+        picture = partial(_picture, feeds, _paths(feeds))
+        run.thumbnails = thumbnails(hardest_samples(run.results), picture)
     if baseline:
-        run.baseline = measure(untrained_copy(model, seed), results.layers, False)
+        with seeded(seed):
+            run.baseline = measure(untrained_copy(model, seed), layers=run.results.layers)
     return Profile(run)
 
 
@@ -204,9 +210,7 @@ def _picture(
         return read_image(Path(files[index]))
     if dataset is None:
         return None
-    # A random transform must not move the random state of a training loop.
-    with torch.random.fork_rng(devices=[]):
-        inputs = split_labels(dataset[index], has_forward=True)[0]
+    inputs = split_labels(dataset[index], has_forward=True)[0]
     if isinstance(inputs, np.ndarray):
         return as_picture(inputs)
     pictures = (as_picture(item.detach().float().cpu().numpy()) for item in tensors_in(inputs))

@@ -61,6 +61,16 @@ class ModelInputs(torch.utils.data.Dataset):
         return self._preprocess(image.convert("RGB"))
 
 
+def _forward(network: torch.nn.Module, inputs: torch.Tensor) -> Any:
+    try:
+        return network(inputs)
+    except (RuntimeError, AssertionError) as error:  # how torch and timm refuse a shape
+        reason = str(error).strip().split("\n")[0]
+        raise LayerscopeError(
+            f"The model fails on a batch of shape {tuple(inputs.shape)}: {reason}"
+        ) from error
+
+
 def _loaders(
     source: Source, model: LoadedModel, size: int | None, batch_size: int
 ) -> list[DataLoader]:
@@ -87,7 +97,7 @@ def model_features(
     """Return the features of every image, with the class names as labels."""
     model = load_model(spec, weights)
     loaders = _loaders(Source.of(images), model, None, BATCH_SIZE)
-    options: dict[str, Any] = {"pool": pool, "device": device}
+    options: dict[str, Any] = {"pool": pool, "device": device, "forward": _forward}
     train, train_labels = extract(model.network, loaders[0], layers=layers, **options)
     test, test_labels = extract(
         model.network, loaders[1], layers=list(train), verbose=False, **options
@@ -110,7 +120,7 @@ def probe_source(
         say(note)
     model = load_model(spec, weights)
     train, test = _loaders(source, model, size, batch_size)
-    profile = probe(model.network, train, test, **options)
+    profile = probe(model.network, train, test, forward=_forward, **options)
     profile.results.notes += source.notes
     profile.run.params |= {"model": spec, "dataset": source.name}
     profile.run.params |= {"weights": weights.name} if weights else {}

@@ -85,13 +85,14 @@ def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
     return change(value)
 
 
-def with_rows(batch: Batch, rows: int) -> Any:
+def with_rows(batch: Batch, rows: int, time_first: bool = False) -> Any:
     """Return the inputs cut down to `rows` rows, or filled up with copies of the last."""
     chosen = [min(row, batch.rows - 1) for row in range(rows)]
 
     def cut(value: Any) -> Any:
         if isinstance(value, torch.Tensor) and batch.rows in value.shape[:2]:
-            return value[chosen] if len(value) == batch.rows else value[:, chosen]
+            axes = [axis for axis, size in enumerate(value.shape[:2]) if size == batch.rows]
+            return value[:, chosen] if axes[-1 if time_first else 0] else value[chosen]
         if isinstance(value, list | tuple) and len(value) == batch.rows:
             return [value[row] for row in chosen]
         return value

@@ -90,12 +90,15 @@ def _revealed_axis(name: str, args: Any) -> int | None:
     return None
 
 
+def _is_view(output: torch.Tensor, source: torch.Tensor) -> bool:
+    is_dense = output.layout == source.layout == torch.strided
+    return is_dense and output.untyped_storage() is source.untyped_storage()
+
+
 def _carried_axis(name: str, source: torch.Tensor, axis: int, output: torch.Tensor) -> int | None:
     """Return the axis of `output` that was `axis` in `source`, if that is certain."""
     same_size = [index for index, size in enumerate(output.shape) if size == source.shape[axis]]
-    if output._base is not None and output._base is (
-        source if source._base is None else source._base
-    ):
+    if _is_view(output, source):
         if output.stride() == source.stride():
             return axis
         if source.shape[axis] > 1:

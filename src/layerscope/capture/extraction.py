@@ -93,8 +93,9 @@ def capture(
         root = trace(model, lambda inputs: run(prepare(inputs)), first, output)
         patterns = [layers] if isinstance(layers, str) else layers
         calls = default_layers(root) if patterns is None else named_layers(root, patterns)
-        recorder = _Recorder(root, calls, make_poolers(calls, pool, layout, skip_tokens), output)
-        for module in {call.module for call in calls}:
+        poolers = make_poolers(calls, pool, layout, skip_tokens, may_drop=layers is None)
+        recorder = _Recorder(root, poolers, output)
+        for module in {call.module for call in poolers}:
             stack.enter_context(module.register_forward_hook(recorder.hook))
         gpu = target if keep_on_gpu and target.type == "cuda" else None
         store = stack.enter_context(closing(RowStore(memory_budget, gpu)))
@@ -139,12 +140,10 @@ def _run(forward: Forward, model: nn.Module, inputs: Any) -> None:
 class _Recorder:
     """Pools each output inside its hook, so that no whole map outlives its layer."""
 
-    def __init__(
-        self, root: Call, calls: list[Call], poolers: list[Pooler], key: str | int | None
-    ) -> None:
+    def __init__(self, root: Call, poolers: dict[Call, Pooler], key: str | int | None) -> None:
         self.shapes: dict[str, LayerShape] = {}
-        self._calls = calls
-        self._poolers = {(c.module, c.turn): p for c, p in zip(calls, poolers, strict=True)}
+        self._calls = list(poolers)
+        self._poolers = {(call.module, call.turn): pooler for call, pooler in poolers.items()}
         self._expected_turns = Counter(call.module for call in root.walk() if call.name)
         self._key = key
         self._turns: Counter[nn.Module] = Counter()

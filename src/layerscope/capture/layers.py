@@ -50,18 +50,22 @@ def default_layers(root: Call) -> list[Call]:
     chosen: list[Call] = []
     extendable = False
     for call in _units(root, blocks, _matrices(root)):
-        if not (call.batch_axes or call.output_keys) or _does_nothing(call):
+        has_rows = call.batch_axes or call.output_keys
+        if not has_rows or _does_nothing(call) or _scores_vocabulary(call, root):
             continue
         is_users = type(call.module).__module__.split(".")[0] not in LIBRARIES
-        if _matrices(call) or (is_users and not call.children):
+        is_pooling = "Pool" in type(call.module).__name__
+        keeps_shape = bool(chosen) and call.shape == chosen[-1].shape and not is_pooling
+        if _matrices(call) or call.output_keys or (is_users and not call.children):
             chosen.append(call)
-            extendable = not call.children and _matrices(call) > 0
-        elif extendable and call.shape == chosen[-1].shape:
+            extendable = not call.children and not is_users
+        elif extendable and keeps_shape:
             chosen[-1] = call
+        elif keeps_shape or _has_parameters(call):
+            chosen.append(call)
+            extendable = not call.children
         else:
-            extendable = False
-            if _has_parameters(call):
-                chosen.append(call)
+            extendable = False  # pooling or reshaping, which adds no information
     chosen = chosen or [call for call in root.children or [root] if call.batch_axes]
     if not chosen:
         raise LayerscopeError(
@@ -109,5 +113,14 @@ def _has_parameters(call: Call) -> bool:
 
 
 def _does_nothing(call: Call) -> bool:
-    is_dropout = "Drop" in type(call.module).__name__
-    return call.input is call.output and (is_dropout or call.start == call.end)
+    """An in-place activation also returns its input, but runs an operation on it."""
+    is_idle = call.start == call.end or isinstance(call.module, nn.Flatten)
+    return call.input is call.output and (is_idle or "Drop" in type(call.module).__name__)
+
+
+def _scores_vocabulary(call: Call, root: Call) -> bool:
+    """A language model's head is wider than all other layers together, and is no representation."""
+    if not call.shape or len(call.shape) != 3 or call.end != root.children[-1].end:
+        return False
+    tables = (module for module in root.module.modules() if isinstance(module, nn.Embedding))
+    return any(table.embedding_dim < table.num_embeddings == call.shape[-1] for table in tables)

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
+from layerscope.capture.state import seeded
 from layerscope.errors import LayerscopeError, did_you_mean
 
 State = dict[str, torch.Tensor]
@@ -153,8 +154,7 @@ def _from_function(spec: str) -> LoadedModel:
         public = [item for item in vars(module) if not item.startswith("_")]
         raise LayerscopeError(f"{place} has no function {name!r}. {did_you_mean(name, public)}")
     # Weights that the function leaves random are then the same in every run.
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(0):
         built = build if isinstance(build, nn.Module) else build()
     network, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)
     if not isinstance(network, nn.Module):

@@ -35,19 +35,14 @@ class Pooler:
             # `squeeze()` in a model drops the axis of a last batch of one row.
             output = output.unsqueeze(self.axes.index("B"))
         positions = [axis for axis, letter in enumerate(self.axes) if letter not in "BCD"]
-        if self.pool == "flatten" and (len(self.axes) != 3 or not self._drops_tokens(real)):
-            return _copied_rows(output.movedim(self.axes.index("B"), 0))
-        if len(self.axes) == 3:
+        is_sequence = len(self.axes) == 3 and len(positions) == 1
+        if is_sequence and (self.pool != "flatten" or real is not None or self.skip_tokens):
             tokens = output.movedim((self.axes.index("B"), positions[0]), (0, 1))
             return self._pool_tokens(tokens, real)
-        rows = output.movedim(self.axes.index("B"), 0)
-        if not positions:
-            return _copied_rows(rows)
+        if self.pool == "flatten" or not positions:
+            return _copied_rows(output.movedim(self.axes.index("B"), 0))
         pooled = output.mean(positions, keepdim=True).movedim(self.axes.index("B"), 0)
         return pooled.flatten(1)
-
-    def _drops_tokens(self, real: torch.Tensor | str | None) -> bool:
-        return real is not None or self.skip_tokens > 0
 
     def _pool_tokens(self, tokens: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
         if self.pool == "mean" and real is None:
@@ -86,35 +81,48 @@ def check_pool(pool: Pool) -> None:
         raise LayerscopeError(f"Unknown pool {pool!r}. {did_you_mean(str(pool), POOLS)}")
 
 
-def make_poolers(calls: list[Call], pool: Pool, layout: Layout, skip_tokens: int) -> list[Pooler]:
+def make_poolers(
+    calls: list[Call], pool: Pool, layout: Layout, skip_tokens: int, may_drop: bool
+) -> dict[Call, Pooler]:
+    """With `may_drop`, pool="cls" leaves out the layers that come before the class token."""
     if isinstance(layout, Mapping):
         for pattern in layout:
             if not any(matches(call.name, pattern) for call in calls):
                 hint = did_you_mean(pattern, [call.name for call in calls])
                 raise LayerscopeError(f"`layout` names {pattern!r}, which is not captured. {hint}")
-    poolers = [Pooler(call.name, pool, _axes(call, pool, layout)) for call in calls]
-    lengths = {
-        pooler.layer: call.shape[pooler.axes.index("T")]
-        for call, pooler in zip(calls, poolers, strict=True)
-        if call.shape and len(pooler.axes) == 3 and "T" in pooler.axes
-    }
+    poolers = {call: Pooler(call.name, pool, _axes(call, pool, layout)) for call in calls}
+    lengths = _sequences_with_prefix(poolers)
     if skip_tokens and not lengths:
         raise LayerscopeError("`skip_tokens` is set, but no captured layer is pooled over tokens.")
-    for pooler in poolers:
-        if pool == "cls" and len(pooler.axes) > 2 and pooler.layer not in lengths:
+    for call, length in lengths.items():
+        if not 0 <= skip_tokens < length:
             raise LayerscopeError(
-                f"Layer {pooler.layer!r} is a map ({pooler.axes}) and has no class token. "
-                "Use pool='mean', or choose other `layers`."
+                f"skip_tokens is {skip_tokens}, and layer {call.name!r} has {length} tokens."
             )
-        # A patch embedding is shorter by just the tokens that are put in front of it later.
-        if pooler.layer in lengths and lengths[pooler.layer] + skip_tokens != max(lengths.values()):
-            if not 0 <= skip_tokens < lengths[pooler.layer]:
+        poolers[call].skip_tokens = skip_tokens
+    for call in calls:
+        if pool == "cls" and len(poolers[call].axes) > 2 and call not in lengths:
+            if not (may_drop and lengths):
                 raise LayerscopeError(
-                    f"skip_tokens is {skip_tokens}, and layer {pooler.layer!r} has "
-                    f"{lengths[pooler.layer]} tokens."
+                    f"Layer {call.name!r} ({poolers[call].axes}) has no class token. "
+                    "Use pool='mean', or choose other `layers`."
                 )
-            pooler.skip_tokens = skip_tokens
+            del poolers[call]
     return poolers
+
+
+def _sequences_with_prefix(poolers: dict[Call, Pooler]) -> dict[Call, int]:
+    """Return the token count of each layer that can hold class and register tokens.
+
+    They are put in front after the patch embedding, which is therefore shorter than what follows.
+    """
+    lengths = [
+        (call, call.shape[pooler.axes.index("T")])
+        for call, pooler in poolers.items()
+        if call.shape and sorted(pooler.axes) == ["B", "D", "T"]
+    ]
+    counts = [count for _, count in lengths]
+    return dict(lengths[counts.index(max(counts)) :]) if lengths else {}
 
 
 def _axes(call: Call, pool: Pool, layout: Layout) -> str:
@@ -139,7 +147,7 @@ def _axes(call: Call, pool: Pool, layout: Layout) -> str:
     channel = call.output.channel_axis
     if channel not in others:
         channel = _channels_beside_a_square(call.shape, others)
-    if channel is None and pool == "flatten":
+    if channel is None and pool == "flatten" and len(call.batch_axes) == 1:
         return "".join("B" if axis == batch else "?" for axis in range(len(call.shape)))
     if len(call.batch_axes) > 1 or (channel is None and others):
         sizes = ["B" if [axis] == call.batch_axes else str(n) for axis, n in enumerate(call.shape)]
@@ -175,6 +183,8 @@ def _given_axes(call: Call, ndim: int, layout: Layout) -> str | None:
     if given is None:
         return None
     axes = "".join(filter(str.isalpha, given.upper())).replace("N", "B").replace("L", "T")
+    if len(axes) == 3 and axes.endswith("C"):
+        axes = axes.replace("C", "D")  # features last: these are tokens
     if axes.count("B") != 1 or axes.count("C") + axes.count("D") != 1:
         raise LayerscopeError(
             f"The layout {given!r} needs one B for the rows and one C or D for the features, "

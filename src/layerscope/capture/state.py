@@ -30,6 +30,14 @@ def input_dtype(model: nn.Module) -> torch.dtype | None:
 
 
 @contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Draw from `seed` on the CPU, then go on with the caller's random numbers."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        yield
+
+
+@contextmanager
 def borrowed(model: nn.Module, device: str) -> Iterator[torch.device]:
     """Yield the device that the model's inputs belong on."""
     with ExitStack() as undo:
@@ -54,6 +62,8 @@ def borrowed(model: nn.Module, device: str) -> Iterator[torch.device]:
 
 
 def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
+    # Weights that are moved in inference mode could never be trained again.
+    move = torch.inference_mode(False)(model.to)
     wanted = torch_device(device)
     homes = list(dict.fromkeys(item.device for item in [*model.parameters(), *model.buffers()]))
     if not homes:
@@ -62,8 +72,8 @@ def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
     # A model that its owner put on an accelerator, or spread over several, stays there.
     if len(homes) > 1 or home.type == wanted.type or (device == "auto" and home.type != "cpu"):
         return home
-    undo.callback(model.to, home)
-    model.to(wanted)
+    undo.callback(move, home)
+    move(wanted)
     return wanted
 
 
@@ -83,6 +93,6 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
         for module, flag in flags.items():
             module.training = flag
         for buffer, before in buffers:
-            if buffer.layout == torch.strided and buffer.shape == before.shape:
-                if not buffer.equal(before):
-                    buffer.copy_(before)
+            is_comparable = buffer.layout == torch.strided and buffer.shape == before.shape
+            if is_comparable and not buffer.equal(before):
+                buffer.copy_(before)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +13,7 @@ from layerscope.capture.batches import Batch, with_rows
 from layerscope.capture.dataflow import Dataflow, Flow, tensors_in
 
 ROOT_NAME = "output"
+TRIAL_ROWS = (2, 3)
 MAIN_OUTPUT_KEYS = ("last_hidden_state", "logits", "out")
 
 
@@ -64,29 +65,39 @@ def module_names(model: nn.Module) -> dict[str, nn.Module]:
 
 def trace(model: nn.Module, run: Callable[[Any], Any], batch: Batch, key: str | int | None) -> Call:
     """Return the tree of calls. An axis holds the rows if it follows their number."""
-    try:
-        trials = {rows: _record(model, run, with_rows(batch, rows), key) for rows in (2, 3)}
-    except Exception:
-        # The model may be tied to its batch size. If it is broken, it fails again here.
-        trials = {}
-    if not trials or not any(_mark_batch_axes(trials)):
-        trials = {batch.rows: _record(model, run, with_rows(batch, batch.rows), key)}
+
+    def tried(sizes: tuple[int, ...], time_first: bool = False) -> Call:
+        trials = {n: _record(model, run, with_rows(batch, n, time_first), key) for n in sizes}
         _mark_batch_axes(trials)
-    return next(iter(trials.values()))
+        return trials[sizes[0]]
+
+    # The model may be tied to its batch size. If it is broken, it fails again on the whole batch.
+    with suppress(Exception):
+        root = tried(TRIAL_ROWS)
+        is_square = any(t.shape[:2] == (batch.rows,) * 2 for t in tensors_in(batch.inputs))
+        if is_square and any(map(_runs_along_rows, root.walk())):
+            root = tried(TRIAL_ROWS, time_first=True)
+        if any(call.batch_axes for call in root.walk()):
+            return root
+    return tried((batch.rows,))
 
 
-def _mark_batch_axes(trials: dict[int, Call]) -> list[list[int]]:
+def _runs_along_rows(call: Call) -> bool:
+    """Whether a time-first module takes for time what we took for the rows."""
+    is_sequential = isinstance(call.module, nn.RNNBase | nn.MultiheadAttention)
+    return is_sequential and not call.module.batch_first and call.batch_axes == [0]
+
+
+def _mark_batch_axes(trials: dict[int, Call]) -> None:
     shapes = {
         rows: {call.name: call.shape or () for call in root.walk()} for rows, root in trials.items()
     }
-    calls = list(next(iter(trials.values())).walk())
-    for call in calls:
+    for call in next(iter(trials.values())).walk():
         call.batch_axes = [
             axis
             for axis in range(len(call.shape or ()))
             if all(seen.get(call.name, ())[axis : axis + 1] == (n,) for n, seen in shapes.items())
         ]
-    return [call.batch_axes for call in calls]
 
 
 def _record(

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import nn
 
-from layerscope.capture.state import unwrap
+from layerscope.capture.state import seeded, unwrap
 
 # Frozen batch norms keep what they learned in buffers, and have no reset of their own.
 NORM_BUFFERS = {"running_mean": 0, "running_var": 1, "weight": 1, "bias": 0}
@@ -16,8 +16,7 @@ def untrained_copy(model: nn.Module, seed: int) -> nn.Module:
     original = unwrap(model)
     untrained = copy.deepcopy(original).cpu()
     weights = {name: p for name, p in untrained.named_parameters() if p.is_floating_point()}
-    with torch.no_grad(), torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with torch.no_grad(), seeded(seed):
         for weight in weights.values():
             weight.fill_(torch.nan)  # marks what no reset has reached
         for module in reversed(list(untrained.modules())):

@@ -70,11 +70,12 @@ def probe(
 ) -> None:
     """Profile a model's layers on some data, or the layers of a feature file."""
     from layerscope.console import say
+    from layerscope.probes.names import check_probe_names
 
     shared: dict[str, Any] = {"device": device, "seed": seed, "max_rows": max_rows}
-    shared["probes"] = _names(probes)
+    shared["probes"] = check_probe_names(probes)
     for_model: dict[str, Any] = {
-        "layers": _names(layers),
+        "layers": None if layers is None else [layer.strip() for layer in layers.split(",")],
         "pool": pool,
         "skip_tokens": skip_tokens,
         "layout": layout,
@@ -110,7 +111,3 @@ def probe(
     say(f"Wrote {out / 'report.html'}, metrics.csv and samples.csv.")
     if track:
         say(f"Logged MLflow run {profile.log_to_mlflow(images=upload_images or None)}.")
-
-
-def _names(text: str | None) -> list[str] | None:
-    return None if text is None else [name.strip() for name in text.split(",") if name.strip()]
