@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from layerscope.reports.charts import Plot
+from layerscope.reports.charts import Plot, layer_axis
 from layerscope.reports.content import sections
 from layerscope.reports.page import render_fragment, render_report, write_report
 from layerscope.runs import Run
@@ -117,6 +117,17 @@ def test_a_comparison_says_whether_the_leader_is_clear(rival, lead):
     comparison = sections([model("a", [rival]), model("b", [0.3, 0.7])])[0]
     assert comparison.headlines[-1].startswith("“2. b” has the best features, 70.0% at block1")
     assert lead in comparison.headlines[-1]
+
+
+@pytest.mark.parametrize(
+    "pattern", ["b{}", "transformer.layer.{}", "layer.{}.attention.output.dense"]
+)
+@pytest.mark.parametrize("depth", [1, 2, 13, 14, 50])
+def test_layer_ticks_are_few_short_and_distinct(pattern, depth):
+    ticks = layer_axis([pattern.format(number) for number in range(depth)]).ticks
+    assert {0, depth - 1} <= set(ticks)
+    assert len(set(ticks.values())) == len(ticks) <= 13
+    assert max(map(len, ticks.values())) <= 16
 
 
 def test_names_stay_text_in_the_page_the_figures_and_the_csv(tmp_path):

@@ -1,5 +1,6 @@
 """What a figure shows, as plain data. `drawing` turns it into a picture."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,7 +13,7 @@ from matplotlib.colors import to_hex
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#222222")
 MARKERS = ("o", "s", "^", "D", "v", "<", ">", "p")
 INK, GREY, FAINT = "#222222", "#767676", "#cccccc"
-MOST_LABELS = 13
+MOST_LABELS, LONGEST_TICK = 13, 16
 
 Dash = Literal["solid", "dashed", "dotted", "none"]
 
@@ -101,11 +102,19 @@ def ordered_colours(count: int) -> list[str]:
 
 def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
     """Return evenly spaced positions, the first and the last among them."""
-    return [round(position) for position in np.linspace(0, count - 1, min(count, most))]
+    step = max(math.ceil((count - 1) / (most - 1)), 1)
+    return [*range(0, count - 1 - step // 2, step), count - 1]
 
 
-def layer_axis(layers: Sequence[str], label: str = "Layer") -> Axis:
-    return Axis(label, ticks={position: layers[position] for position in thinned(len(layers))})
+def layer_axis(layers: Sequence[str], most: int = MOST_LABELS) -> Axis:
+    """Long names lose their start. If that leaves two alike, the layers go by number."""
+    names = [
+        name if len(name) <= LONGEST_TICK else f"…{name[1 - LONGEST_TICK :]}" for name in layers
+    ]
+    label = "Layer"
+    if len(set(names)) < len(names):
+        names, label = [str(number + 1) for number in range(len(layers))], "Layer number"
+    return Axis(label, ticks={position: names[position] for position in thinned(len(names), most)})
 
 
 def line_per_layer(

@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from layerscope.reports.charts import (
     ABSENT_LOOK,
     GREY,
+    LONGEST_TICK,
     Axis,
     Chart,
     HeatMap,
@@ -50,7 +51,7 @@ UNDATED: dict[str, dict[str, None]] = {
 # In inches. A panel is as wide as a phone. Fixed margins draw twice as fast as a layout engine.
 PANEL_WIDTH, PLOT_HEIGHT, LEFT, RIGHT, LINE, LETTER = 4.0, 2.2, 0.72, 0.2, 0.19, 0.075
 PANELS_PER_ROW, TILES_PER_ROW = 3, 6
-LONGEST_TICK, LONGEST_LABEL = 16, 44
+LONGEST_LABEL = 44
 
 
 def panel_svg(panel: Panel) -> bytes:

@@ -158,7 +158,7 @@ def profile_charts(curves: Curves) -> Iterator[Chart]:
     """Return the charts of one run that cannot share their axes with another run."""
     if curves.has("cka") and len(curves.layers) > 1:
         similarity = curves.by_x("cka").reindex(columns=range(len(curves.layers)))
-        axis = layer_axis(curves.layers)
+        axis = layer_axis(curves.layers, most=7)
         yield Chart(
             "cka",
             "Similarity between layers",

@@ -153,6 +153,7 @@ def _at_best_layer(curves: Curves, run: Run) -> dict[str, str]:
 
 def layer_table(curves: Curves) -> Table:
     columns = {
+        "No.": [str(number + 1) for number in range(len(curves.layers))],
         "Layer": curves.layers,
         "Width": [f"{width:,}" for width in curves.results.widths],
         **{name: _with_intervals(curves, metric) for metric, name in ACCURACIES.items()},
