@@ -130,6 +130,12 @@ def test_layer_ticks_are_few_short_and_distinct(pattern, depth):
     assert max(map(len, ticks.values())) <= 16
 
 
+def test_an_undefined_metric_is_shown_with_its_layers_and_reason():
+    run = model("m", [0.3, 0.5])
+    run.results.undefined = {layer: {"margin": "no boundary"} for layer in run.results.layers}
+    assert "margin is undefined at block0, block1: no boundary" in render_fragment(run)
+
+
 def test_names_stay_text_in_the_page_the_figures_and_the_csv(tmp_path):
     write_report([oddly_named_model()], tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")

@@ -23,7 +23,7 @@ from layerscope.reports.comparison_charts import (
     comparison_charts,
 )
 from layerscope.reports.curves import Curves
-from layerscope.reports.findings import findings, leading_accuracy
+from layerscope.reports.findings import findings, leading_accuracy, undefined_metrics
 from layerscope.reports.layer_charts import oyallon_layer_charts, profile_charts
 from layerscope.reports.montavon_charts import montavon_charts
 from layerscope.reports.montavon_claims import montavon_verdicts
@@ -278,19 +278,8 @@ def _profile(name: str, run: Run) -> Section:
         return section
     curves = Curves(run.results)
     section.findings += findings(run.results, run.baseline)
-    section.notes += run.results.notes + _undefined(run.results.undefined)
+    section.notes += run.results.notes + undefined_metrics(run.results)
     section.charts += profile_charts(curves)
     section.tables = [layer_table(curves)]
     section.samples = hard_samples(run)
     return section
-
-
-def _undefined(reasons: dict[str, dict[str, str]]) -> list[str]:
-    layers: dict[tuple[str, str], list[str]] = {}
-    for layer, by_metric in reasons.items():
-        for metric_and_reason in by_metric.items():
-            layers.setdefault(metric_and_reason, []).append(layer)
-    return [
-        f"{metric} is undefined at {', '.join(names)}: {reason}"
-        for (metric, reason), names in layers.items()
-    ]

@@ -37,6 +37,18 @@ def findings(results: ProbeResults, baseline: ProbeResults | None = None) -> lis
     return sentences + _boundary(curves) + _settling(curves) + _dimension(curves)
 
 
+def undefined_metrics(results: ProbeResults) -> list[str]:
+    """Return a sentence for each metric and reason, with the layers that it applies to."""
+    layers: dict[tuple[str, str], list[str]] = {}
+    for layer, by_metric in results.undefined.items():
+        for metric_and_reason in by_metric.items():
+            layers.setdefault(metric_and_reason, []).append(layer)
+    return [
+        f"{metric} is undefined at {', '.join(names)}: {reason}"
+        for (metric, reason), names in layers.items()
+    ]
+
+
 def hardest_samples(results: ProbeResults) -> pd.DataFrame:
     """Return the rows of `results.samples` that a report shows: the hardest of each split."""
     samples = results.samples
