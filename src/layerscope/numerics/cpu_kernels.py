@@ -91,6 +91,11 @@ def _listed_distances(
     return squared
 
 
+def exponentiate(backend: Backend, exponents: Array) -> Array:
+    _exponentiate(exponents.reshape(-1))
+    return exponents
+
+
 def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
     return _sum_exponentials(queries @ rows.swapaxes(1, 2), weights)
 
@@ -99,7 +104,8 @@ def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array)
 def _exp(x: np.float32) -> np.float32:
     """exp to float32's precision, as 2ⁿ times a polynomial, with no call that stops vectors."""
     single = np.float32
-    x = min(max(x, single(-60)), single(1)) * single(1.4426950408889634)
+    # The floor keeps clear of subnormal numbers, which are a hundred times slower.
+    x = min(max(x, single(-60)), single(0)) * single(1.4426950408889634)
     whole = np.rint(x)
     part = x - whole
     power = single(1.535336188319500e-4) * part + single(1.339887440266574e-3)
@@ -109,6 +115,12 @@ def _exp(x: np.float32) -> np.float32:
     power = power * part + single(6.931472028550421e-1)
     power = power * part + single(1)
     return power * np.int32((np.int32(whole) + 127) << 23).view(np.float32)
+
+
+@_compiled
+def _exponentiate(values: Array) -> None:
+    for i in range(len(values)):
+        values[i] = _exp(values[i])
 
 
 @_compiled

@@ -10,7 +10,7 @@ from layerscope.numerics.scaling import centring, scaled_with_norms
 _CANCELLED = 1e-7
 
 
-def as_queries(backend: Backend, extended: Array, sign: int = 1) -> Array:
+def as_queries(extended: Array, sign: int = 1) -> Array:
     """Turn [x, 1, ‖x‖²] into [−2x, ‖x‖², 1], whose product with [y, 1, ‖y‖²] is ‖x − y‖²."""
     queries = extended * (-2 * sign)
     queries[..., -2] = extended[..., -1] * sign
@@ -43,7 +43,7 @@ def squared_distances(backend: Backend, queries: Array, references: Array) -> Ar
 
     def fill(block: slice) -> None:
         rows = scaled_with_norms(backend, queries[block], scaling, "float64")
-        tile = xp.matmul(as_queries(backend, rows), extended.T, out=squared[block])
+        tile = xp.matmul(as_queries(rows), extended.T, out=squared[block])
         row, column = xp.nonzero(tile < _CANCELLED * rows[:, -1:])
         tile[row, column] = listed_distances(
             backend, queries[block], row, references, column[:, None], scaling.factor
@@ -60,7 +60,7 @@ def mean_distance(backend: Backend, rows: Array) -> Array:
     blocks = slices(len(rows), tile_side(backend, extended))
 
     def strip_total(position: int) -> Array:
-        queries = as_queries(backend, extended[blocks[position]])
+        queries = as_queries(extended[blocks[position]])
         total = 0.0
         for block in blocks[position:]:
             tile = queries @ extended[block].T

@@ -149,11 +149,12 @@ def listed_distances(
     return squared
 
 
+def exponentiate(backend: Backend, exponents: Array) -> Array:
+    return backend.xp.exp(backend.xp.minimum(exponents, 0, out=exponents), out=exponents)
+
+
 def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
-    xp = backend.xp
-    exponents = queries @ rows.swapaxes(1, 2)
-    kernel = xp.exp(xp.minimum(exponents, 0, out=exponents), out=exponents)
-    return (weights[:, None, :] @ kernel)[:, 0]
+    return (weights[:, None, :] @ exponentiate(backend, queries @ rows.swapaxes(1, 2)))[:, 0]
 
 
 def optimise_pairs(

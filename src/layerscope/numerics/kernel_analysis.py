@@ -26,7 +26,10 @@ def bandwidths(backend: Backend, squared: Array) -> np.ndarray:
     positive = squared[(squared > 0) & (position[:, None] < position)]
     if not len(positive):
         return np.empty(0)
-    return backend.to_host(xp.quantile(xp.sqrt(positive), xp.asarray(QUANTILES)))
+    ranks = np.array(QUANTILES) * (len(positive) - 1)
+    around = backend.asarray(np.stack([np.floor(ranks), np.ceil(ranks)]).astype(np.int64))
+    below, above = np.sqrt(backend.to_host(xp.sort(positive)[around]))
+    return below + (above - below) * (ranks % 1)
 
 
 def kernel_errors(
@@ -46,9 +49,13 @@ def kernel_errors(
 
 
 def _gaussian(backend: Backend, squared: Array, sigma: float) -> Array:
-    exponents = squared * (-0.5 / sigma**2)
-    # The floor keeps products clear of subnormal numbers, which are a hundred times slower.
-    return backend.xp.exp(backend.xp.maximum(exponents, -300, out=exponents), out=exponents)
+    xp = backend.xp
+    kernel = xp.empty_like(squared)
+    for block in backend.blocks(len(squared), 32 * squared.shape[1]):
+        exponents = xp.multiply(squared[block], -0.5 / sigma**2, out=kernel[block])
+        # The floor keeps products clear of subnormal numbers, which are a hundred times slower.
+        xp.exp(xp.clip(exponents, -300, 0, out=exponents), out=exponents)
+    return kernel
 
 
 def _errors(

@@ -97,7 +97,7 @@ def _shortlists(
 
     def scan(position: int) -> None:
         strip = strips[position]
-        rows = as_queries(backend, queries[strip])
+        rows = as_queries(queries[strip])
         # Among themselves, a tile below the diagonal also serves as the one above it.
         for other in range(position, -1, -1) if symmetric else range(len(blocks)):
             block = blocks[other]
@@ -139,7 +139,7 @@ def _search_in_float64(search: _Search, doubtful: Array, indices: Array, squared
     def settle(block: slice) -> None:
         which = doubtful[block]
         queries = scaled_with_norms(backend, search.queries[which], search.scaling, "float64")
-        tile = as_queries(backend, queries) @ references.T
+        tile = as_queries(queries) @ references.T
         farthest = xp.abs(xp.partition(tile, needed - 1, axis=1)[:, needed - 1])
         farthest += 3 * product_error(references, queries[:, -1], farthest**0.5)
         count = int((tile <= farthest[:, None]).sum(axis=1).max())

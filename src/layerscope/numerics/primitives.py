@@ -1,5 +1,6 @@
 """The innermost loops: the only code that has a form for each device."""
 
+from functools import cache
 from types import ModuleType
 
 from layerscope.numerics.backend import Array, Backend
@@ -10,9 +11,10 @@ EMPTY_KEY = 0x7F800000 << 32
 SHORTLIST_STEP = 8
 
 
-def _kernels(backend: Backend) -> ModuleType:
+@cache
+def _kernels(on_gpu: bool) -> ModuleType:
     # Numba takes a while to import, and a GPU run does not need it.
-    if backend.on_gpu:
+    if on_gpu:
         from layerscope.numerics import gpu_kernels
 
         return gpu_kernels
@@ -27,19 +29,26 @@ def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: i
     Candidates run along `axis`, numbered from `first`. Each row of `keys` is in descending
     order, has a multiple of `SHORTLIST_STEP` entries, and then ends with a −1.
     """
-    _kernels(backend).keep_nearest(backend, tile, first, keys, axis)
+    _kernels(backend.on_gpu).keep_nearest(backend, tile, first, keys, axis)
 
 
 def listed_distances(
     backend: Backend, queries: Array, which: Array, references: Array, listed: Array, factor: Array
 ) -> Array:
     """Return ‖(queries[which[i]] − references[listed[i, j]]) · factor‖², computed in float64."""
-    return _kernels(backend).listed_distances(backend, queries, which, references, listed, factor)
+    return _kernels(backend.on_gpu).listed_distances(
+        backend, queries, which, references, listed, factor
+    )
+
+
+def exponentiate(backend: Backend, exponents: Array) -> Array:
+    """Return exp of a contiguous float32 array, in place. Exponents are at most 0, up to rounding."""
+    return _kernels(backend.on_gpu).exponentiate(backend, exponents)
 
 
 def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
     """Return Σᵢ weights[b, i] · exp(queries[b, i] · rows[b, j]) as (b, j), from float32."""
-    return _kernels(backend).gaussian_sums(backend, queries, weights, rows)
+    return _kernels(backend.on_gpu).gaussian_sums(backend, queries, weights, rows)
 
 
 def optimise_pairs(
@@ -51,4 +60,4 @@ def optimise_pairs(
     coefficients, residuals, lower bounds and upper bounds. A problem stops once no pair's
     residuals differ, in a direction that the bounds allow, by its `tolerance`.
     """
-    _kernels(backend).optimise_pairs(backend, kernel, state, tolerance, max_steps)
+    _kernels(backend.on_gpu).optimise_pairs(backend, kernel, state, tolerance, max_steps)

@@ -58,9 +58,8 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
                     return values, mixes @ known
             # A kernel of low rank leaves nothing new. A trace of noise keeps the basis growing.
             trace = backend.asarray(noise.standard_normal((step, size)))
-            block = image + trace * (1e-18 * projected[0, 0])
-            for _ in range(2):
-                block = _orthonormal(backend, block - (block @ known.T) @ known)
+            block = _orthonormal(backend, image + trace * (1e-17 * projected[0, 0]))
+            block = _orthonormal(backend, block - (block @ known.T) @ known)
     values, vectors = xp.linalg.eigh(matrix)
     return values[::-1][:count], vectors.T[::-1][:count].copy()
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.distances import as_queries
+from layerscope.numerics.primitives import exponentiate
 from layerscope.numerics.scaling import Scaling, scaled_with_norms
 from layerscope.numerics.svm_solver import (
     WORKING_SET,
     Kernel,
     StoredKernel,
-    exponentiate,
     solve_duals,
 )
 
@@ -97,7 +97,7 @@ def predict_svm(backend: Backend, svm: Svm, rows: Array) -> Array:
 
     def winners(block: slice) -> Array:
         scaled = scaled_with_norms(backend, rows[block], svm.scaling, "float32")
-        queries = as_queries(backend, scaled, -1).T
+        queries = as_queries(scaled, -1).T
         # pull[a, b, t] is what class a's vectors add to its side against b, for row t.
         pull = xp.zeros((classes, classes, len(scaled)), dtype="float32")
         for label, own in enumerate(owned):
