@@ -1,6 +1,7 @@
 """The public functions, called as a user would."""
 
 import io
+import re
 import subprocess
 import sys
 
@@ -42,6 +43,8 @@ DATA = {
     "stream loader": lambda: DataLoader(Stream(), 32),
     "tensors": lambda: (X, Y),
     "arrays": lambda: (X.double().numpy(), Y.tolist()),
+    "pandas": lambda: (pd.DataFrame(X.numpy()), pd.Series(Y, index=range(150, 0, -1))),
+    "lists": lambda: (X.tolist(), Y.tolist()),
     "columns": lambda: {"input": X, "labels": Y},
     "samples": lambda: [{"x": x.tolist(), "label": int(y)} for x, y in zip(X, Y, strict=True)],
     "batches": lambda: list(zip(X.split(32), Y.split(32), strict=True)),
@@ -114,8 +117,11 @@ def test_samples_have_the_users_indices_and_labels(labels, lists_labels, model):
     assert "sample of 30" in " ".join(profile.results.notes)
     assert ((samples["index"] % 2 == 1) == (samples["split"] == "test")).all()
     assert samples["label"].tolist() == names[samples["index"]].tolist()
-    assert samples["neighbour_label"].tolist() == names[samples["neighbour_index"]].tolist()
-    assert (samples["neighbour_index"] % 2 == 0).all()
+    tested = samples[samples["split"] == "test"]
+    assert (
+        tested["neighbour_label"].tolist() == names[tested["neighbour_index"].astype(int)].tolist()
+    )
+    assert (tested["neighbour_index"] % 2 == 0).all()
 
 
 def test_image_folders_give_class_names_paths_and_thumbnails(tmp_path):
@@ -140,7 +146,10 @@ def test_an_undefined_metric_is_explained_and_the_others_survive():
     profile = layerscope.probe_arrays(layers, Y, layers, Y)
     assert profile.curve("twonn_dimension").isna().tolist() == [False, True]
     assert profile.curve("nn_accuracy").notna().all()
-    assert "twonn_dimension" in str(profile).partition("undefined at dead")[0]
+    reason = profile.results.undefined["dead"]["twonn_dimension"]
+    assert re.search(
+        f"at dead .*twonn_dimension.*{re.escape(reason)}", " ".join(str(profile).split())
+    )
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_the_model_comes_back_as_it_was(bad_row):
 
 def test_tf32_and_autocast_are_off_during_capture_only(request):
     matmul, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
-    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))  # noqa: PT021
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
     matmul.fp32_precision = "tf32"
     seen = set()
 

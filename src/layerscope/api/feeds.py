@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch.utils.data import (
+    BatchSampler,
     DataLoader,
     IterableDataset,
     RandomSampler,
@@ -46,8 +47,9 @@ class Columns:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, row: int) -> Any:
-        return _row(self._columns, row)
+    def __getitem__(self, rows: int | list[int]) -> Any:
+        """A list of rows gives a batch, much sooner than stacking them one by one."""
+        return _taken(self._columns, rows)
 
 
 def _lengths(columns: Any) -> list[int]:
@@ -57,12 +59,18 @@ def _lengths(columns: Any) -> list[int]:
     return [len(columns)]
 
 
-def _row(columns: Any, row: int) -> Any:
+def _taken(columns: Any, rows: int | list[int]) -> Any:
     if isinstance(columns, Mapping):
-        return {key: _row(column, row) for key, column in columns.items()}
+        return {key: _taken(column, rows) for key, column in columns.items()}
     if isinstance(columns, tuple):
-        return tuple(_row(column, row) for column in columns)
-    return getattr(columns, "iloc", columns)[row]
+        return tuple(_taken(column, rows) for column in columns)
+    if hasattr(columns, "iloc"):
+        return (
+            columns.iloc[rows].to_numpy(copy=True) if isinstance(rows, list) else columns.iloc[rows]
+        )
+    if isinstance(rows, list) and not isinstance(columns, torch.Tensor | np.ndarray):
+        return collate([columns[row] for row in rows])
+    return columns[rows]
 
 
 def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0) -> Feed:
@@ -93,8 +101,11 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
     if max_rows and available > max_rows and (labels := _listed(dataset, "targets")) is not None:
         rows = rows[stratified_split(labels.reshape(-1)[rows], [max_rows], seed)[0]]
     # With its own generator, the loader leaves the random state of a training loop alone.
-    loader = DataLoader(dataset, sampler=rows.tolist(), generator=torch.Generator(), **options)
-    return Feed(loader, dataset, rows, available)
+    options |= {"sampler": rows.tolist(), "generator": torch.Generator()}
+    if type(data) in (Columns, TensorDataset):
+        batches = BatchSampler(options["sampler"], batch_size, drop_last=False)
+        options |= {"sampler": batches, "batch_size": None, "collate_fn": None}
+    return Feed(DataLoader(dataset, **options), dataset, rows, available)
 
 
 def _sampled_rows(sampler: Any) -> np.ndarray:

@@ -1,6 +1,7 @@
 """What `probe` returns: the numbers for each layer, and ways to show and keep them."""
 
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,9 +20,9 @@ PRINTED = {
     ("svm_accuracy", None): ("SVM", ".1%"),
     ("kpca_test_error", 16): ("e(16)", ".1%"),
     ("local_support_vectors", 1): ("boundary", ",.0f"),
-    ("intra_class_distance", None): ("spread", ".3g"),
+    ("intra_class_distance", None): ("spread", ".2f"),
     ("twonn_dimension", None): ("TwoNN", ".1f"),
-    ("nc1", None): ("NC1", ".3g"),
+    ("nc1", None): ("NC1", ".2f"),
     ("prediction_depth", None): ("settled", ".1%"),
 }
 LINE_WIDTH = 100
@@ -105,13 +106,15 @@ class Profile:
         return frame.to_string()
 
     def _undefined(self) -> list[str]:
-        layers: dict[tuple[str, str], list[str]] = {}
+        """Say each reason once."""
+        cases: dict[str, list[tuple[str, str]]] = {}
         for layer, reasons in self.results.undefined.items():
             for metric, reason in reasons.items():
-                layers.setdefault((metric, reason), []).append(layer)
+                cases.setdefault(reason, []).append((layer, metric))
         return [
-            f"{metric} is undefined at {', '.join(names)}: {reason}"
-            for (metric, reason), names in layers.items()
+            f"Undefined at {_listed(layer for layer, _ in found)} "
+            f"({_listed(metric for _, metric in found)}): {reason}"
+            for reason, found in cases.items()
         ]
 
     def _repr_html_(self) -> str:
@@ -122,3 +125,7 @@ class Profile:
 
 def _cells(values: pd.Series, style: str) -> list[str]:
     return ["-" if pd.isna(value) else format(value, style) for value in values]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(dict.fromkeys(names))

@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from layerscope.api.feeds import collate
-from layerscope.api.models import BATCH_SIZE, extract, probe
+from layerscope.api.models import extract, probe
 from layerscope.api.profile import Profile
 from layerscope.api.thumbnails import as_picture
 from layerscope.capture.loading import LoadedModel, load_model
@@ -20,6 +20,9 @@ from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.sources import Source, Split, check_size
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
+
+# On a CPU, the maps of larger batches of 224-pixel images cost more to allocate than they save.
+BATCH_SIZE = 16
 
 
 class ModelInputs(torch.utils.data.Dataset):

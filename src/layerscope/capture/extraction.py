@@ -100,7 +100,7 @@ def capture(
         gpu = target if keep_on_gpu and target.type == "cuda" else None
         store = stack.enter_context(closing(RowStore(memory_budget, gpu)))
         advance = stack.enter_context(progress("Extracting features", batch_count))
-        labels = []
+        labels: list[Any] = []
         for batch in chain([first], remaining):
             started = time.monotonic()
             inputs = prepare(batch.inputs)
@@ -116,7 +116,7 @@ def capture(
             store.append(pooled)
             labels.append(batch.labels)
             advance(1)
-        joined = None if first.labels is None else np.concatenate(labels)  # type: ignore[arg-type]
+        joined = None if first.labels is None else np.concatenate(labels)
         return Captured(store.arrays(), joined, recorder.shapes)
 
 

@@ -24,11 +24,12 @@ class RowStore:
         if memory_budget is None:
             memory_budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
         self._memory_budget = memory_budget
-        self._gpu_budget = SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(gpu)[0] if gpu else 0
-        self._on_gpu = gpu is not None
+        self._gpu_budget = SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(gpu)[0] if gpu else -1
         self._bytes = 0
         self._chunks: dict[str, list[torch.Tensor]] = defaultdict(list)
-        self._files: dict[str, IO[bytes]] = {}
+        self._buffers: dict[str, bytearray] = defaultdict(bytearray)
+        # They have no name, so each goes with the last array that maps it, even after a crash.
+        self._files: dict[str, IO[bytes]] = defaultdict(tempfile.TemporaryFile)
         self._row_types: dict[str, np.dtype] = {}
 
     def check_room(self, first_batch: dict[str, torch.Tensor], rows: int) -> None:
@@ -46,36 +47,30 @@ class RowStore:
 
     def append(self, batch: dict[str, torch.Tensor]) -> None:
         self._bytes += sum(chunk.nbytes for chunk in batch.values())
-        if self._on_gpu and self._bytes > min(self._gpu_budget, self._memory_budget):
-            self._on_gpu = False
-            for chunks in self._chunks.values():
-                chunks[:] = [chunk.cpu() for chunk in chunks]
         for layer, chunk in batch.items():
-            self._chunks[layer].append(chunk if self._on_gpu else chunk.cpu())
-        if self._bytes > self._memory_budget:
-            self._write_out()
-
-    def _write_out(self) -> None:
+            self._chunks[layer].append(chunk)
+        if self._bytes <= min(self._gpu_budget, self._memory_budget):
+            return
+        # One growing buffer a layer: small tensors kept between large maps fragment the heap.
         for layer, chunks in self._chunks.items():
-            if layer not in self._files:
-                # It has no name, so it goes with the last array that maps it, even after a crash.
-                self._files[layer] = tempfile.TemporaryFile()  # noqa: SIM115
-                self._row_types[layer] = np.dtype((chunks[0].numpy().dtype, chunks[0].shape[1:]))
-            for chunk in chunks:
-                self._files[layer].write(chunk.contiguous().numpy().data)
+            for rows in (chunk.cpu().contiguous().numpy() for chunk in chunks):
+                self._row_types[layer] = np.dtype((rows.dtype, rows.shape[1:]))
+                self._buffers[layer] += rows.data
             chunks.clear()
+        if self._bytes > self._memory_budget:
+            for layer, buffer in self._buffers.items():
+                self._files[layer].write(buffer)
+                buffer.clear()
 
     def arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {}
-        for layer, chunks in self._chunks.items():
-            if file := self._files.get(layer):
-                file.flush()
-                arrays[layer] = np.memmap(file, self._row_types[layer], mode="r+")
-            else:
-                rows = torch.cat(chunks)
-                arrays[layer] = rows if self._on_gpu else rows.numpy()
-                chunks.clear()
-        return arrays
+        types = self._row_types
+        for file in self._files.values():
+            file.flush()
+        if self._files:
+            return {name: np.memmap(file, types[name]) for name, file in self._files.items()}
+        if self._buffers:
+            return {name: np.frombuffer(data, types[name]) for name, data in self._buffers.items()}
+        return {name: torch.cat(self._chunks.pop(name)) for name in list(self._chunks)}
 
     def close(self) -> None:
         for file in self._files.values():

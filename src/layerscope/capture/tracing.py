@@ -13,7 +13,7 @@ from layerscope.capture.batches import Batch, with_rows
 from layerscope.capture.dataflow import Dataflow, Flow, tensors_in
 
 ROOT_NAME = "output"
-TRIAL_ROWS = (2, 3)
+TRIAL_ROWS = (3, 2)
 MAIN_OUTPUT_KEYS = ("last_hidden_state", "logits", "out")
 
 
@@ -67,7 +67,11 @@ def trace(model: nn.Module, run: Callable[[Any], Any], batch: Batch, key: str | 
     """Return the tree of calls. An axis holds the rows if it follows their number."""
 
     def tried(sizes: tuple[int, ...], time_first: bool = False) -> Call:
-        trials = {n: _record(model, run, with_rows(batch, n, time_first), key) for n in sizes}
+        trials = {}
+        for rows in sizes:
+            trials[rows] = _record(model, run, with_rows(batch, rows, time_first), key)
+            if not any(rows in (call.shape or ())[1:] for call in trials[rows].walk()):
+                break  # only first axes have this size, so it is no coincidence
         _mark_batch_axes(trials)
         return trials[sizes[0]]
 

@@ -49,7 +49,7 @@ def probe(
         Option(min=1, help="First scale and crop images to this square.", rich_help_panel=MODEL),
     ] = None,
     batch_size: Annotated[
-        int | None, Option(min=1, help="Default: 64.", rich_help_panel=MODEL)
+        int | None, Option(min=1, help="Default: 16.", rich_help_panel=MODEL)
     ] = None,
     baseline: Annotated[
         bool, Option("--baseline", help="Add the model, untrained.", rich_help_panel=MODEL)

@@ -35,7 +35,8 @@ class Split:
         """Return (channels, height, width), scaled and centre-cropped to `size` if it is given."""
         if self.has_files:
             image = read_image(self.images[row], self.grey)
-            return np.atleast_3d(_fitted(image, size) if size else image).transpose(2, 0, 1)
+            pixels = _fitted(image, size) if size else np.asarray(image)
+            return np.atleast_3d(pixels).transpose(2, 0, 1)
         pixels = self.images[row]
         if not size or pixels.ndim == 1 or pixels.shape[1:] == (size, size):
             return pixels
