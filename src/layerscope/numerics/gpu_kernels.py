@@ -47,34 +47,33 @@ extern "C" __global__ void keep_nearest(
 """
 
 # One block of threads per problem. A thread reads and writes only its own rows between barriers.
-OPTIMISE_PAIRS = rf"""
-#define THREADS {THREADS}
+OPTIMISE_PAIRS = r"""
 #define BLOCKED -1e300
 
 // Leaves the largest value, its row and the largest extra at the start of their arrays.
 __device__ void block_maximum(
     double value, int row, double extra, double* values, int* rows, double* extras)
-{{
+{
     const int me = threadIdx.x;
     __syncthreads();
     values[me] = value; rows[me] = row; extras[me] = extra;
     __syncthreads();
-    for (int half = THREADS / 2; half > 0; half /= 2) {{
-        if (me < half) {{
-            if (values[me + half] > values[me]) {{
-                values[me] = values[me + half];
-                rows[me] = rows[me + half];
-            }}
-            extras[me] = fmax(extras[me], extras[me + half]);
-        }}
+    for (int span = THREADS / 2; span > 0; span /= 2) {
+        if (me < span) {
+            if (values[me + span] > values[me]) {
+                values[me] = values[me + span];
+                rows[me] = rows[me + span];
+            }
+            extras[me] = fmax(extras[me], extras[me + span]);
+        }
         __syncthreads();
-    }}
-}}
+    }
+}
 
 extern "C" __global__ void optimise_pairs(
     const float* kernels, double* state, const double* tolerance,
     long long size, long long max_steps)
-{{
+{
     __shared__ double values[THREADS];
     __shared__ double extras[THREADS];
     __shared__ int rows[THREADS];
@@ -84,24 +83,24 @@ extern "C" __global__ void optimise_pairs(
     const double* lower = beta + 2 * size;
     const double* upper = beta + 3 * size;
 
-    for (long long steps = 0; steps < max_steps; steps++) {{
+    for (long long steps = 0; steps < max_steps; steps++) {
         double best = BLOCKED, widest = 0;
         int row = 0;
         for (int k = threadIdx.x; k < size; k += THREADS)
-            if (beta[k] < upper[k] && residual[k] > best) {{ best = residual[k]; row = k; }}
+            if (beta[k] < upper[k] && residual[k] > best) { best = residual[k]; row = k; }
         block_maximum(best, row, 0, values, rows, extras);
         const int i = rows[0];
         const double top = values[0];
         const float* row_i = kernel + i * size;
 
         best = BLOCKED;
-        for (int k = threadIdx.x; k < size; k += THREADS) {{
+        for (int k = threadIdx.x; k < size; k += THREADS) {
             const double gap = top - residual[k];
             if (!(beta[k] > lower[k] && gap > 0)) continue;
             const double gain = gap * gap / fmax(1.0 - row_i[k], 1e-12);
-            if (gain > best) {{ best = gain; row = k; }}
+            if (gain > best) { best = gain; row = k; }
             widest = fmax(widest, gap);
-        }}
+        }
         block_maximum(best, row, widest, values, rows, extras);
         if (extras[0] < tolerance[blockIdx.x]) return;
 
@@ -111,21 +110,25 @@ extern "C" __global__ void optimise_pairs(
         const double free_step = (top - residual[j]) / fmax(2.0 - 2.0 * row_i[j], 1e-12);
         const double step = fmin(free_step, fmin(room_i, room_j));
         __syncthreads();
-        for (int k = threadIdx.x; k < size; k += THREADS) {{
+        for (int k = threadIdx.x; k < size; k += THREADS) {
             residual[k] -= step * (row_i[k] - row_j[k]);
             if (k == i) beta[k] = step == room_i ? upper[k] : beta[k] + step;
             if (k == j) beta[k] = step == room_j ? lower[k] : beta[k] - step;
-        }}
-    }}
-}}
+        }
+    }
+}
 """
 
 SOURCES = {"keep_nearest": KEEP_NEAREST, "optimise_pairs": OPTIMISE_PAIRS}
 
 
 @cache
-def _kernel(xp: Any, name: str) -> Any:
-    return xp.RawKernel(SOURCES[name], name)
+def _kernel(xp: Any, name: str, threads: int) -> Any:
+    return xp.RawKernel(SOURCES[name], name, options=(f"-DTHREADS={threads}",))
+
+
+def _launch(backend: Backend, name: str, blocks: int, arguments: tuple[Any, ...]) -> None:
+    _kernel(backend.xp, name, THREADS)((blocks,), (THREADS,), arguments)
 
 
 def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: int) -> None:
@@ -133,7 +136,7 @@ def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: i
     strides = (tile.shape[1], 1)
     sizes = (len(keys), strides[1 - axis], tile.shape[axis], strides[axis], first)
     arguments = (tile, *map(np.int64, sizes), keys, np.int64(keys.shape[1]))
-    _kernel(backend.xp, "keep_nearest")((-(-len(keys) // THREADS),), (THREADS,), arguments)
+    _launch(backend, "keep_nearest", -(-len(keys) // THREADS), arguments)
 
 
 def listed_distances(
@@ -162,4 +165,4 @@ def optimise_pairs(
 ) -> None:
     kernel = backend.xp.ascontiguousarray(kernel)
     arguments = (kernel, state, tolerance, np.int64(kernel.shape[1]), np.int64(max_steps))
-    _kernel(backend.xp, "optimise_pairs")((len(kernel),), (THREADS,), arguments)
+    _launch(backend, "optimise_pairs", len(kernel), arguments)

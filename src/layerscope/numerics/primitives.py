@@ -42,7 +42,7 @@ def listed_distances(
 
 
 def exponentiate(backend: Backend, exponents: Array) -> Array:
-    """Return exp of a contiguous float32 array, in place. Exponents are at most 0, up to rounding."""
+    """Return exp of a contiguous float32 array, in place. Anything above 0 counts as 0."""
     return _kernels(backend.on_gpu).exponentiate(backend, exponents)
 
 

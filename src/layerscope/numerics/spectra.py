@@ -36,9 +36,9 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
     capacity = size // 2 // step * step
     first_check = max(3 * count, 4 * step)
     if capacity >= first_check:
-        noise = np.random.default_rng(0)
+        noise = backend.asarray(np.random.default_rng(0).standard_normal((step + 1) * size))
         basis, projected = xp.empty((capacity, size)), xp.zeros((capacity, capacity))
-        block = _orthonormal(backend, backend.asarray(noise.standard_normal((step, size))))
+        block = _orthonormal(backend, noise[: step * size].reshape(step, size))
         next_check = first_check
         for end in range(step, capacity + 1, step):
             basis[end - step : end] = block
@@ -57,7 +57,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
                         break
                     return values, mixes @ known
             # A kernel of low rank leaves nothing new. A trace of noise keeps the basis growing.
-            trace = backend.asarray(noise.standard_normal((step, size)))
+            trace = noise[end : end + step * size].reshape(step, size)
             block = _orthonormal(backend, image + trace * (1e-17 * projected[0, 0]))
             block = _orthonormal(backend, block - (block @ known.T) @ known)
     values, vectors = xp.linalg.eigh(matrix)

@@ -1,0 +1,196 @@
+"""The probes against their peers, through the public interface."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from layerscope.api.arrays import probe_arrays
+from layerscope.benchmarks import peers
+from layerscope.benchmarks.gpu_probes import gpu_measurements
+from layerscope.benchmarks.harness import OURS, Contender, Measurement, compare
+from layerscope.benchmarks.inputs import middle_layer, synthetic_features
+from layerscope.console import say
+from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.feature_files import Features
+from layerscope.numerics.backend import select_backend
+from layerscope.probes.measures.kpca import FIT_ROWS, TEST_ROWS
+
+LIBRARIES = {"scikit-learn": "sklearn", "scikit-learn-intelex": "sklearnex", "faiss": "faiss"}
+ABSOLUTE_TOLERANCES = {
+    "nn_accuracy": 0.0005,
+    "svm_accuracy": 0.002,
+    "linear_accuracy": 0.002,
+    "kpca_test_error": 0.005,
+}
+RELATIVE_TOLERANCE = 0.001
+
+
+class Work(NamedTuple):
+    probes: tuple[str, ...]
+    peers: Callable[[Features], list[Contender]]
+    target: float
+
+
+def _using(peer: Callable[..., Any], *names: str, **settings: Any) -> Callable[..., Any]:
+    return lambda features: [
+        Contender(name, partial(peer, features, LIBRARIES[name], **settings), LIBRARIES[name])
+        for name in names
+    ]
+
+
+def _linear_peers(features: Features) -> list[Contender]:
+    with_all_threads = _using(peers.linear, "scikit-learn", "scikit-learn-intelex")
+    return with_all_threads(features) + _using(peers.linear, "scikit-learn", threads=1)(features)
+
+
+def _kpca_peers(features: Features) -> list[Contender]:
+    return [Contender("SciPy eigh, L-BFGS", partial(peers.kernel_analysis, features), "sklearn")]
+
+
+WORKS = {
+    "neighbours": Work(("knn", "boundary"), _using(peers.neighbours, *LIBRARIES), 2),
+    "svm": Work(("svm",), _using(peers.svm, "scikit-learn", "scikit-learn-intelex"), 3),
+    "contraction": Work(("contraction",), _using(peers.contraction, "scikit-learn"), 1),
+    "linear": Work(("linear",), _linear_peers, 2),
+    "kpca": Work(("kpca",), _kpca_peers, 5),
+}
+OYALLON = ("neighbours", "svm", "contraction")
+# Inputs of other shapes, on which the target is the fastest peer's time.
+SHAPES: dict[str, Callable[[], Features]] = {
+    "500-rows": partial(synthetic_features, 500, 100, 32, 10),
+    "5000-rows": partial(synthetic_features, 5_000, 1_000, 32, 10),
+    "512-features": partial(synthetic_features, 5_000, 1_000, 512, 10),
+    "2048-features": partial(synthetic_features, 5_000, 1_000, 2_048, 10),
+    "2-classes": partial(synthetic_features, 10_000, 2_000, 32, 2),
+    "100-classes": partial(synthetic_features, 10_000, 2_000, 32, 100),
+    "1000-classes": partial(synthetic_features, 5_000, 500, 32, 1_000),
+    "unbalanced": partial(synthetic_features, 20_000, 4_000, 32, 10, largest_share=0.9),
+}
+CASES = (*WORKS, "oyallon", *SHAPES, "500000-rows", "gpu")
+
+
+def benchmark_probes(
+    cases: Iterable[str] | None = None,
+    *,
+    feature_file: Path | None = None,
+    mnist: tuple[np.ndarray, np.ndarray] | None = None,
+    device: str = "auto",
+) -> Iterator[Measurement]:
+    """Yield the lines of the table for `cases`, by default all of `CASES` that can run.
+
+    The peers are CPU libraries, so against them layerscope runs on the CPU whatever the `device`.
+    `feature_file` gives its middle layer, and `mnist` (images, labels) its last 10,000 digits.
+    Seeded features stand in for either.
+    """
+    if cases is None:
+        cases = [case for case in CASES if case != "gpu" or select_backend(device).on_gpu]
+    cases = list(cases)
+    for case in cases:
+        if case not in CASES:
+            raise LayerscopeError(f"Unknown case {case!r}. {did_you_mean(case, CASES)}")
+    if "gpu" in cases:
+        select_backend("cuda")
+
+    @cache
+    def layer() -> Features:
+        if feature_file:
+            return middle_layer(feature_file)
+        return synthetic_features(50_000, 10_000, 32, 10)
+
+    @cache
+    def on_target(name: str) -> list[Measurement]:
+        features, real = (_digits(mnist), mnist) if name == "kpca" else (layer(), feature_file)
+        return compare_work(name, features, "real" if real else "synthetic", WORKS[name].target)
+
+    _warm_up()
+    for case in cases:
+        say(f"Benchmark: {case}")
+        if case in WORKS:
+            yield from on_target(case)
+        elif case == "oyallon":
+            yield from _all_four(layer(), [on_target(name) for name in OYALLON])
+        elif case in SHAPES:
+            features = SHAPES[case]()
+            note = "90% in one class" if case == "unbalanced" else "synthetic"
+            for name in (*OYALLON, "linear"):
+                yield from compare_work(name, features, note, 1)
+        elif case == "gpu":
+            yield from gpu_measurements(layer(), _digits(mnist))
+        else:
+            features = synthetic_features(500_000, 10_000, 32, 10)
+            run = partial(_probe, features, WORKS["neighbours"].probes)
+            yield from compare(_title("knn + boundary", features, "synthetic"), run, [], np.equal)
+
+
+def compare_work(name: str, features: Features, note: str, target: float) -> list[Measurement]:
+    work = WORKS[name]
+    return compare(
+        _title(" + ".join(work.probes), features, note),
+        partial(_probe, features, work.probes),
+        work.peers(features),
+        partial(agrees, test_rows=len(features.test_labels)),
+        target,
+    )
+
+
+def agrees(table: Any, answers: dict[str, Any], test_rows: int) -> bool:
+    """Compare a peer's numbers with layerscope's table: whole curves, or their last points."""
+    for metric, theirs in answers.items():
+        by_x = table[table["metric"] == metric].groupby("x", dropna=False)["value"].mean()
+        ours = by_x.to_numpy() if np.ndim(theirs) else by_x.iloc[-1]
+        if metric == "linear_objective":
+            close = 0.99 * theirs <= ours <= (1 + 1e-5) * theirs
+        elif metric in ABSOLUTE_TOLERANCES:
+            # On few test rows the tolerance is less than one row.
+            close = np.abs(ours - theirs) <= max(ABSOLUTE_TOLERANCES[metric], 1 / test_rows) + 1e-12
+        else:
+            close = np.abs(ours - theirs) <= RELATIVE_TOLERANCE * np.abs(theirs)
+        if not np.all(close):
+            return False
+    return True
+
+
+def _probe(features: Features, probes: Iterable[str]) -> Any:
+    return probe_arrays(*features, probes=list(probes), device="cpu").table
+
+
+def _warm_up() -> None:
+    """Load the compiled kernels, as the peers' imports are loaded, before any timing."""
+    _probe(synthetic_features(1200, 100, 8, 2), ("knn", "boundary", "svm"))
+
+
+def _digits(mnist: tuple[np.ndarray, np.ndarray] | None) -> Features:
+    if mnist is None:
+        return synthetic_features(FIT_ROWS, TEST_ROWS, 784, 10)
+    images, labels = (part[-(FIT_ROWS + TEST_ROWS) :] for part in mnist)
+    pixels = images.reshape(len(images), -1).astype(np.float32) / 255
+    fit = len(labels) // 4
+    return Features({"pixels": pixels[:fit]}, labels[:fit], {"pixels": pixels[fit:]}, labels[fit:])
+
+
+def _title(what: str, features: Features, note: str = "") -> str:
+    rows, width = next(iter(features.train.values())).shape
+    classes = len(np.unique(features.train_labels))
+    shape = f"{rows:,} + {len(features.test_labels):,} × {width:,}, {classes:,} classes"
+    return f"{what}: {shape}, {note}".removesuffix(", ")
+
+
+def _all_four(features: Features, parts: list[list[Measurement]]) -> Iterator[Measurement]:
+    """Set one run of Oyallon's probes against the sum of the fastest peer for each."""
+    probes = [probe for name in OYALLON for probe in WORKS[name].probes]
+    run = partial(_probe, features, probes)
+    (ours,) = compare(_title("Oyallon's four probes", features), run, [], np.equal)
+    yield ours
+    fastest = [line for part in parts for line in part if line.tool != OURS and line.target]
+    total = Measurement(ours.work, "the fastest peer for each")
+    if len(fastest) == len(parts) and ours.seconds:
+        seconds = sum(line.seconds or 0 for line in fastest)
+        agree = all(line.agrees for line in fastest)
+        total = replace(
+            total, seconds=seconds, ratio=seconds / ours.seconds, agrees=agree, target=3
+        )
+    yield total
