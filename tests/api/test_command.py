@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 
+import mlflow
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,6 +100,27 @@ def test_bad_arguments(arguments, message, tmp_path):
     with pytest.raises(LayerscopeError, match=message):
         run(arguments)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture
+def client(tmp_path):
+    mlflow.set_tracking_uri(f"sqlite:///{tmp_path.as_posix()}/mlflow.db")
+    yield mlflow.MlflowClient()
+    mlflow.set_tracking_uri(None)
+
+
+def test_profiles_reach_mlflow(client):
+    run("--model own_models:plain --data pets.npz --probes knn --track --name mine")
+    (tracked,) = client.search_runs(["0"])
+    assert (tracked.info.run_name, tracked.data.params["dataset"]) == ("mine", "pets")
+    saved = pd.read_csv("out/metrics.csv").query("metric == 'nn_accuracy'")
+    assert tracked.data.metrics["nn_accuracy"] == saved["value"].iloc[-1]
+
+    layers = {"a[0]=@": PIXELS.reshape(40, -1)}
+    profile = layerscope.probe_arrays(layers, LABELS, layers, LABELS, probes=["knn"])
+    with mlflow.start_run() as training:
+        child = client.get_run(profile.log_to_mlflow(step=3))
+    assert child.data.tags["mlflow.parentRunId"] == training.info.run_id
 
 
 def test_help_imports_nothing_heavy():

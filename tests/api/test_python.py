@@ -44,6 +44,8 @@ DATA = {
     "tensors": lambda: (X, Y),
     "arrays": lambda: (X.double().numpy(), Y.tolist()),
     "pandas": lambda: (pd.DataFrame(X.numpy()), pd.Series(Y, index=range(150, 0, -1))),
+    "one batch": lambda: [X, Y],
+    "nested": lambda: ((X,), Y),
     "lists": lambda: (X.tolist(), Y.tolist()),
     "columns": lambda: {"input": X, "labels": Y},
     "samples": lambda: [{"x": x.tolist(), "label": int(y)} for x, y in zip(X, Y, strict=True)],

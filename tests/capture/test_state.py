@@ -71,6 +71,16 @@ def test_tf32_and_autocast_are_off_during_capture_only(request):
     assert (matmul.fp32_precision, convolutions.fp32_precision) == ("tf32", "tf32")
 
 
+def test_a_model_may_use_the_older_cudnn_switches():
+    def without_cudnn(x):
+        with torch.backends.cudnn.flags(enabled=False):
+            return -x
+
+    captured = capture(nn.Sequential(Apply(without_cudnn)), batches_of(torch.ones(4, 4)))
+    assert (captured.features["0"] == -1).all()
+    assert torch.backends.cudnn.allow_tf32
+
+
 def test_no_map_outlives_its_batch():
     maps, alive = [], []
 

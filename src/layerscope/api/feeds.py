@@ -64,10 +64,8 @@ def _taken(columns: Any, rows: int | list[int]) -> Any:
         return {key: _taken(column, rows) for key, column in columns.items()}
     if isinstance(columns, tuple):
         return tuple(_taken(column, rows) for column in columns)
-    if hasattr(columns, "iloc"):
-        return (
-            columns.iloc[rows].to_numpy(copy=True) if isinstance(rows, list) else columns.iloc[rows]
-        )
+    if hasattr(columns, "iloc"):  # pandas, by position
+        return np.array(columns.iloc[rows].to_numpy() if np.ndim(rows) else columns.iloc[rows])
     if isinstance(rows, list) and not isinstance(columns, torch.Tensor | np.ndarray):
         return collate([columns[row] for row in rows])
     return columns[rows]
@@ -77,7 +75,7 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
     """Every row comes once and in the data set's order, even from a loader that shuffles."""
     if batch_size < 1 or (max_rows is not None and max_rows < 1):
         raise LayerscopeError("`batch_size` and `max_rows` must be at least 1.")
-    if isinstance(data, str | os.PathLike) or data is None:
+    if isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
         raise LayerscopeError(
             f"The data should be a Dataset, a DataLoader or (inputs, labels), not {data!r}. "
             "For a folder, use `layerscope probe --data` or torchvision's ImageFolder."
@@ -85,7 +83,7 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
     if isinstance(data, IterableDataset):
         return Feed(DataLoader(data, batch_size, collate_fn=collate))
     if isinstance(data, Mapping | torch.Tensor | np.ndarray) or _is_columns(data):
-        data = Columns(data)
+        data = Columns(tuple(data) if isinstance(data, list) else data)
     options: dict[str, Any] = {"batch_size": batch_size, "collate_fn": collate}
     if type(data) is DataLoader and data.batch_size:
         if isinstance(data.dataset, IterableDataset):
@@ -118,7 +116,10 @@ def _sampled_rows(sampler: Any) -> np.ndarray:
 
 
 def _is_columns(data: Any) -> bool:
-    return isinstance(data, tuple) and len(data) > 0 and not isinstance(data[0], tuple)
+    """(inputs, labels), as opposed to a sequence of samples or of batches."""
+    if isinstance(data, list) and len(data) == 2:  # how a DataLoader yields a batch
+        return getattr(data[0], "ndim", 0) > 1 and getattr(data[1], "ndim", 0) == 1
+    return isinstance(data, tuple) and len(data) > 0 and not isinstance(data[-1], tuple | Mapping)
 
 
 def _holds_batches(data: Any) -> bool:

@@ -114,7 +114,7 @@ def to_device(inputs: Any, device: torch.device, dtype: torch.dtype | None) -> A
 def call_model(model: nn.Module, inputs: Any) -> Any:
     """The default `forward`: dicts go in by keyword, tuples by position."""
     parameters = inspect.signature(model.forward).parameters
-    if isinstance(inputs, list | tuple) and len(parameters) > 1 and tensors_in(inputs):
+    if isinstance(inputs, list | tuple) and len(inputs) <= len(parameters) and tensors_in(inputs):
         return model(*inputs)
     if not isinstance(inputs, Mapping):
         return model(inputs)

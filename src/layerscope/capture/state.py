@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -20,6 +20,8 @@ def unwrap(model: Any) -> nn.Module:
         )
     if not isinstance(model, nn.Module):
         raise LayerscopeError(f"The model must be a torch.nn.Module, not {type(model).__name__}.")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise LayerscopeError("The model has lazy layers with no weights yet. Run it once first.")
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrap(model.module)
     return unwrap(model._orig_mod) if "_orig_mod" in model._modules else model
@@ -45,20 +47,31 @@ def borrowed(model: nn.Module, device: str) -> Iterator[torch.device]:
         undo.enter_context(torch.no_grad())
         undo.enter_context(_evaluating(model))
         undo.enter_context(torch.autocast(target.type, enabled=False))
-        backends: Any = torch.backends
-        for kernels in (
-            *(backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),
-            *(backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn),
-        ):
-            undo.callback(setattr, kernels, "fp32_precision", kernels.fp32_precision)
-            kernels.fp32_precision = "ieee"
+        _turn_off_tf32(undo)
         # The fused transformer passes nested tensors between layers, or skips their modules.
-        undo.callback(backends.mha.set_fastpath_enabled, backends.mha.get_fastpath_enabled())
-        backends.mha.set_fastpath_enabled(False)
+        undo.callback(
+            torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+        )
+        torch.backends.mha.set_fastpath_enabled(False)
         # Compiled parts would skip the hooks. There are none unless the slow import has happened.
         if "torch._dynamo" in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         yield target
+
+
+def _turn_off_tf32(undo: ExitStack) -> None:
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    kernels = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
+    for kind in kernels:
+        undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+    # Models that use `cudnn.flags` read this older switch, which raises if it disagrees with the
+    # newer ones. It raises here if the caller has already made them disagree.
+    with suppress(RuntimeError):
+        undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
+        cudnn.allow_tf32 = False
+    for kind in kernels:
+        kind.fp32_precision = "ieee"
 
 
 def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
@@ -81,7 +94,7 @@ def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
 def _evaluating(model: nn.Module) -> Iterator[None]:
     flags = {module: module.training for module in model.modules()}
     # Some modules count or observe even in eval mode.
-    buffers = [(b, b.clone()) for b in model.buffers() if not nn.parameter.is_lazy(b)]
+    buffers = [(b, b.clone()) for b in model.buffers()]
     try:
         model.eval()
         for module in flags:
