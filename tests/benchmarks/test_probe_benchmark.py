@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from layerscope.benchmarks import harness, parity, peers
+from layerscope.benchmarks.harness import Contender, compare, markdown_table
+from layerscope.benchmarks.inputs import synthetic_features
+from layerscope.benchmarks.probes import agrees, benchmark_probes
+from layerscope.errors import LayerscopeError
+from layerscope.feature_files import write_features
+from layerscope.probes.measures import kpca
+from layerscope.probes.names import PROBE_NAMES
+from layerscope.probes.run import run_probes
+from tests.numerics.devices import STAND_IN, one_blas_thread, stand_in  # noqa: F401
+
+
+@pytest.fixture(autouse=True)
+def _run_once(monkeypatch):
+    monkeypatch.setattr(harness, "MOST_REPEATS", 1)
+
+
+def test_missing_and_disagreeing_peers_are_shown_as_such():
+    rivals = [Contender("absent", int, "no_such_module"), Contender("wrong", lambda: 2)]
+    lines = compare("sums", lambda: 1, rivals, np.equal, target=1e12)
+    assert [(line.tool, line.agrees) for line in lines[1:]] == [("absent", None), ("wrong", False)]
+    absent, wrong = markdown_table(lines).splitlines()[-2:]
+    assert "missing" in absent
+    assert "DIFFER" in wrong
+    assert "MISSED" in wrong
+
+
+def test_installed_peers_agree_on_a_feature_file(tmp_path):
+    write_features(tmp_path / "f.npz", synthetic_features(400, 100, 8, 3, layers=3))
+    cases = ["neighbours", "svm", "contraction", "linear", "oyallon"]
+    lines = list(benchmark_probes(cases, feature_file=tmp_path / "f.npz"))
+    timed = [line for line in lines if line.tool != harness.OURS and line.seconds]
+    assert len({line.work for line in timed}) == len(cases)
+    assert all(line.agrees for line in timed)
+    assert all("400 + 100 × 8" in line.work for line in lines)
+
+
+def test_the_kernel_peer_agrees_and_a_wrong_answer_does_not(monkeypatch):
+    for module in (peers, kpca):
+        monkeypatch.setattr(module, "DIMENSIONS", (2, 4))
+    features = synthetic_features(150, 300, 8, 3)
+    table, answers = run_probes(features, probes="kpca").table, peers.kernel_analysis(features)
+    assert agrees(table, answers, 300)
+    answers["kpca_test_error"][0] += 0.02
+    assert not agrees(table, answers, 300)
+
+
+def test_mistyped_case():
+    with pytest.raises(LayerscopeError, match="Did you mean 'svm'"):
+        next(benchmark_probes(["svn"]))
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_parity_covers_every_probe_and_notices_a_difference(monkeypatch):
+    monkeypatch.setattr(kpca, "DIMENSIONS", (2, 4))
+    records = parity.check_parity("cuda", train=150, test=100)
+    assert [record["probe"] for record in records] == list(PROBE_NAMES)
+    assert all(record["agrees"] and record["device"] == "cuda" for record in records), records
+
+    monkeypatch.setattr(parity, "PROBE_NAMES", ["contraction"])
+    monkeypatch.setattr(STAND_IN, "sqrt", lambda squares, **_: squares)
+    assert not parity.check_parity("cuda", train=150, test=100)[0]["agrees"]
