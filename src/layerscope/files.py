@@ -1,6 +1,7 @@
 """Writing that never leaves half a result, and the format version of what is stored."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -21,6 +22,10 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
     try:
         yield partial
+        if partial.is_file():
+            # Without this, a machine that loses power may keep the name and not the content.
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         remove(partial)

@@ -1,10 +1,11 @@
 """What the probes found for one network, and its files."""
 
 import re
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from layerscope.files import atomic, read_json, write_json
@@ -58,6 +59,24 @@ class ProbeResults:
             rows = rows[rows["x"] == x]
         return rows.groupby("layer", sort=False)["value"].mean().reindex(self.layers)
 
+    def trace_samples(self, split: str, rows: np.ndarray, files: np.ndarray | None = None) -> None:
+        """Turn positions among a split's probed `rows` into the user's indices and file paths."""
+        samples = self.samples
+        selections = {"": samples["split"] == split}
+        if split == "train":
+            selections["neighbour_"] = samples["neighbour_index"].notna()
+        for prefix, selected in selections.items():
+            indices = rows[samples.loc[selected, f"{prefix}index"].to_numpy(np.int64)]
+            samples.loc[selected, f"{prefix}index"] = indices
+            if files is not None:
+                samples[f"{prefix}source"] = samples[f"{prefix}source"].astype(object)
+                samples.loc[selected, f"{prefix}source"] = files[indices]
+
+    def without_sources(self) -> Self:
+        """Return a copy that names none of the user's files."""
+        named = [name for name in ("source", "neighbour_source") if name in self.samples]
+        return replace(self, samples=self.samples.assign(**dict.fromkeys(named)))
+
     def save(self, folder: Path) -> None:
         write_csv(folder / "metrics.csv", self.table)
         write_csv(folder / "samples.csv", self.samples)
@@ -68,13 +87,11 @@ class ProbeResults:
         )
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        """Read what `save` wrote. Samples are optional, since they can name users' files."""
-        samples = folder / "samples.csv"
+    def load(cls, folder: Path, with_samples: bool = True) -> Self:
         return cls(
             **read_json(folder / "profile.json"),
             table=_read_csv(folder / "metrics.csv"),
-            samples=_read_csv(samples) if samples.exists() else pd.DataFrame(),
+            samples=_read_csv(folder / "samples.csv") if with_samples else pd.DataFrame(),
             provenance=read_json(folder / "provenance.json"),
         )
 

@@ -3,6 +3,9 @@
 import typer
 
 from layerscope.cli.probe import probe
+from layerscope.cli.project import init, preset
+from layerscope.cli.report import report
+from layerscope.cli.ui import ui
 from layerscope.errors import exit_on_user_error
 
 app = typer.Typer(
@@ -11,13 +14,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (probe,):
+for command in (probe, report, init, preset, ui):
     app.command()(command)
-
-
-@app.callback()
-def _commands() -> None:
-    pass
 
 
 def main() -> None:

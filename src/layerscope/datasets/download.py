@@ -23,7 +23,7 @@ def download(urls: Sequence[str], checksum: str, path: Path) -> None:
             failure = f"{url} ({getattr(error, 'reason', error)})"
     raise LayerscopeError(
         f"Could not download {failure}. Put {path.name} in {path.parent}, or name a folder that "
-        "holds the data set: `folder` under `data` in params.yaml, or `--data FOLDER`."
+        "holds the data set: `path` under `data` in params.yaml, or `--data FOLDER`."
     )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,7 +13,6 @@ from torch import nn
 from layerscope.datasets.image_set import ImageSet
 from layerscope.networks.montavon import weighted_layers
 from layerscope.networks.weights import as_inputs, build_network
-from layerscope.splits import stratified_split
 from layerscope.training.batches import TRANSFORMS, Batch, Resident, original_or_transformed
 from layerscope.training.loop import (
     DivergedError,
@@ -25,25 +24,12 @@ from layerscope.training.loop import (
     uses_bfloat16,
 )
 from layerscope.training.outcome import Curves, Outcome, Report, as_curves
+from layerscope.training.partition import partition
 from layerscope.training.rbm import contrastive_divergence, copy_into_tanh_layers, new_rbm
 from layerscope.training.recipes import montavon_recipe
 from layerscope.training.settings import MontavonSettings
 
 RECEPTIVE_FIELDS = 9
-
-
-class Partition(NamedTuple):
-    """Rows of the training set: 45,000, 5,000, 2,500 and 7,500 of MNIST's 60,000."""
-
-    train: np.ndarray
-    select: np.ndarray
-    analysis_fit: np.ndarray
-    analysis_test: np.ndarray
-
-
-def partition(labels: np.ndarray, seed: int) -> Partition:
-    sizes = [round(len(labels) * share / 24) for share in (18, 2, 1)]
-    return Partition(*stratified_split(labels, sizes, seed))
 
 
 def train_montavon(

@@ -1,0 +1,192 @@
+"""MLflow as a view of the result files: whatever is missing gets logged, and nothing twice."""
+
+import os
+import socket
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import psutil
+from mlflow.entities import LifecycleStage, ViewType
+from mlflow.entities import Run as Tracked
+from mlflow.utils.file_utils import local_file_uri_to_path
+
+from layerscope.files import read_json
+from layerscope.pipeline.outcomes import read_outcome, trial_folder
+from layerscope.project.fingerprints import digest, file_digest
+from layerscope.project.paths import root
+from layerscope.project.trials import PROVENANCE, WEIGHTS, Trial
+from layerscope.results import ProbeResults
+from layerscope.runs import Run
+from layerscope.tracking import layout
+from layerscope.tracking.client import connect, experiment_id
+from layerscope.tracking.location import tracking_uri
+from layerscope.tracking.reading import search
+from layerscope.tracking.writing import Point, is_local, log, log_results, summary_tags
+
+OWNER = "layerscope.owner"  # the host and process that last wrote to an unfinished run
+STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
+MEASURED = ("images_per_second", "seconds", "peak_gpu_memory_bytes")
+
+
+def is_deleted(tracked: Tracked) -> bool:
+    return tracked.info.lifecycle_stage == LifecycleStage.DELETED
+
+
+class Ledger:
+    """A run is finished once it has the OUTCOME tag, and probed once it has the PROBES tag.
+
+    Each tag is written last, so a run that lacks it is simply logged to again.
+    """
+
+    def __init__(self) -> None:
+        self.client = connect(tracking_uri(root()))
+        self.experiment = experiment_id(self.client, root())
+        self.runs: dict[str, list[Tracked]] = defaultdict(list)
+        for tracked in self._search("!= ''"):
+            self.runs[tracked.data.tags[layout.TRIAL]].append(tracked)
+        self.logged_epochs: dict[tuple[str, str], int] = defaultdict(int)
+        self.live: dict[str, Tracked] = {}
+
+    def keyed(self, key: str, name: str) -> Tracked:
+        """Return the one run with this key, such as a sweep's parent. It only holds things."""
+        if not self.runs[key] and not self._refresh(key):
+            self._create(key, name, {})
+        tracked = self.runs[key][0]
+        if tracked.info.status != "FINISHED" and not is_deleted(tracked):
+            self.client.set_terminated(tracked.info.run_id)
+            self._refresh(key)
+        return tracked
+
+    def show_progress(self, trial: Trial, curves: dict[str, list[float]]) -> None:
+        if trial.key not in self.live:
+            # If this work has a run already, only the weights can tell whether it needs another.
+            earlier = self._refresh(trial.key)
+            if any(layout.OUTCOME in run.data.tags or is_deleted(run) for run in earlier):
+                return
+            self.live[trial.key] = self._open(trial)
+        self._log_curves(self.live[trial.key], curves)
+
+    def record(self, trial: Trial, probed: Path | None = None, images: bool = False) -> Tracked:
+        """Log a finished trial, with its probes if they are given. The run may be a deleted one."""
+        self.live.pop(trial.key, None)
+        outcome = digest(read_outcome(trial))
+        probes = file_digest(probed / "metrics.csv") if probed else None
+        tracked = self._matching(self.runs[trial.key], outcome, probes)
+        tracked = tracked or self._matching(self._refresh(trial.key), outcome, probes)
+        if tracked and is_deleted(tracked):
+            return tracked
+        lost = tracked is not None and self._lost_artifacts(tracked)
+        if tracked is None or lost:
+            tracked = tracked or self._open(trial)
+            self._log_outcome(tracked, trial, outcome)
+        if probed and (lost or layout.PROBES not in tracked.data.tags):
+            self._log_probes(tracked, trial, probed, images)
+            self.tag(tracked, {layout.PROBES: probes})
+        return tracked
+
+    def tag(self, tracked: Tracked, tags: dict[str, Any]) -> None:
+        known = tracked.data.tags
+        if changed := {name: str(v) for name, v in tags.items() if known.get(name) != str(v)}:
+            log(self.client, tracked.info, tags=changed)
+            known.update(changed)
+
+    def close_live_runs(self) -> None:
+        for tracked in self.live.values():
+            self.client.set_terminated(tracked.info.run_id, "KILLED")
+
+    def close_abandoned_runs(self) -> None:
+        """End the runs whose process on this machine is gone."""
+        for tracked in self._search("!= '' and attributes.status = 'RUNNING'"):
+            host, _, process = tracked.data.tags.get(OWNER, "").rpartition(":")
+            ours = host == socket.gethostname() and not is_deleted(tracked)
+            if ours and (int(process) == os.getpid() or not psutil.pid_exists(int(process))):
+                self.client.set_terminated(tracked.info.run_id, "KILLED")
+
+    def _search(self, condition: str) -> list[Tracked]:
+        where = f"tags.`{layout.TRIAL}` {condition}"
+        return list(search(self.client, [self.experiment], where, ViewType.ALL))
+
+    def _refresh(self, key: str) -> list[Tracked]:
+        """Ask again before creating anything, since a colleague may have logged it meanwhile."""
+        self.runs[key] = self._search(f"= '{key}'")
+        return self.runs[key]
+
+    @staticmethod
+    def _matching(runs: list[Tracked], outcome: str, probes: str | None) -> Tracked | None:
+        """Metrics cannot be replaced, so other probe results need another run."""
+        same = [run for run in runs if run.data.tags.get(layout.OUTCOME) == outcome]
+        fitting = [
+            run for run in same if not probes or run.data.tags.get(layout.PROBES, probes) == probes
+        ]
+        if fitting:
+            return min(reversed(fitting), key=is_deleted)
+        # Other results of a deleted trial, or the end of one deleted as it ran, stay out too.
+        related = same or [run for run in runs if layout.OUTCOME not in run.data.tags]
+        return related[-1] if related and all(map(is_deleted, related)) else None
+
+    def _create(self, key: str, name: str, tags: dict[str, str]) -> Tracked:
+        tags = tags | {layout.TRIAL: key} | _owner()
+        self.runs[key].append(self.client.create_run(self.experiment, tags=tags, run_name=name))
+        return self.runs[key][-1]
+
+    def _open(self, trial: Trial) -> Tracked:
+        """Return the trial's unfinished run, or a new one."""
+        for tracked in self.runs[trial.key]:
+            if layout.OUTCOME not in tracked.data.tags and not is_deleted(tracked):
+                self.tag(tracked, _owner())
+                self.client.update_run(tracked.info.run_id, "RUNNING")
+                break
+        else:
+            parent = self.keyed(trial.group_key, trial.group).info.run_id
+            tags = summary_tags(Run(trial.name, trial.study, "running", params=trial.params))
+            tags |= {"mlflow.parentRunId": parent, layout.GROUP: trial.group}
+            tracked = self._create(trial.key, trial.name, tags)
+        log(self.client, tracked.info, params=trial.params | tracked.data.params)
+        return tracked
+
+    def _log_curves(self, tracked: Tracked, curves: dict[str, list[float]]) -> None:
+        points: list[Point] = []
+        for name, curve in curves.items():
+            done = self.logged_epochs[tracked.info.run_id, name]
+            points += [(name, epoch, value) for epoch, value in enumerate(curve[done:], done + 1)]
+            self.logged_epochs[tracked.info.run_id, name] = max(done, len(curve))
+        if points:
+            log(self.client, tracked.info, points)
+
+    def _log_outcome(self, tracked: Tracked, trial: Trial, outcome_digest: str) -> None:
+        folder, outcome, info = trial_folder(trial), read_outcome(trial), tracked.info
+        provenance = read_json(folder / PROVENANCE)
+        scores = outcome["scores"] | {k: provenance.pop(k) for k in MEASURED if k in provenance}
+        run = Run(
+            trial.name, trial.study, outcome["status"], outcome["reason"], trial.params, scores
+        )
+        self._log_curves(tracked, outcome["curves"])
+        if commit := provenance.pop("git_commit"):
+            provenance["mlflow.source.git.commit"] = commit
+        if run.reason:
+            provenance["mlflow.note.content"] = run.reason
+        points = [(key, 0, value) for key, value in scores.items() if key not in outcome["curves"]]
+        log(self.client, info, points, tags=provenance | summary_tags(run))
+        for name in (WEIGHTS, layout.RECEPTIVE_FIELDS):
+            if (folder / name).exists():
+                self.client.log_artifact(info.run_id, str(folder / name))
+        self.client.set_terminated(info.run_id, STATUSES[run.status])
+        self.tag(tracked, {layout.OUTCOME: outcome_digest})
+
+    def _log_probes(self, tracked: Tracked, trial: Trial, probed: Path, images: bool) -> None:
+        results = ProbeResults.load(probed)
+        thumbnails = {png.stem.replace("-", "/"): png.read_bytes() for png in probed.glob("*.png")}
+        run = Run(trial.name, trial.study, results=results, thumbnails=thumbnails)
+        log_results(self.client, tracked.info, run, images or is_local(self.client, tracked.info))
+        self.tag(tracked, {f"probes.{name}": v for name, v in results.provenance.items()})
+
+    def _lost_artifacts(self, tracked: Tracked) -> bool:
+        """Whether someone deleted `mlruns/` and kept the database."""
+        if layout.PROBES not in tracked.data.tags or not is_local(self.client, tracked.info):
+            return False
+        return not Path(local_file_uri_to_path(tracked.info.artifact_uri)).exists()
+
+
+def _owner() -> dict[str, str]:
+    return {OWNER: f"{socket.gethostname()}:{os.getpid()}"}

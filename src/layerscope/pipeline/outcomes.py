@@ -1,0 +1,38 @@
+"""A trial's outcome file and provenance file, without torch."""
+
+import platform
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from layerscope.files import read_json, write_json
+from layerscope.project.store import Store
+from layerscope.project.trials import OUTCOME, PROVENANCE, Trial
+
+
+def trial_folder(trial: Trial) -> Path:
+    return Store.of(trial.stage).folder(trial.fingerprint)
+
+
+def read_outcome(trial: Trial) -> dict[str, Any]:
+    """status, reason, scores, curves; `weights` (a hash) if it has any; `retry` after bad luck."""
+    return read_json(trial_folder(trial) / OUTCOME)
+
+
+def write_failure(result: Path, reason: str) -> None:
+    """Record a failure that says more about the machine than the trial, so it is tried again."""
+    outcome = {"status": "failed", "reason": reason, "scores": {}, "curves": {}, "retry": True}
+    write_json(result / OUTCOME, outcome)
+    write_json(result / PROVENANCE, machine())
+
+
+def machine() -> dict[str, Any]:
+    return {"processor": platform.machine(), "git_commit": git_commit()}
+
+
+def git_commit() -> str:
+    if not shutil.which("git"):
+        return ""
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()

@@ -1,0 +1,108 @@
+"""Training the jobs that have no result yet, while showing and logging their progress."""
+
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, wait
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from layerscope.console import progress, say
+from layerscope.errors import LayerscopeError
+from layerscope.pipeline.outcomes import read_outcome
+from layerscope.pipeline.workers import LocalWorkers, Workers
+from layerscope.project.cost import training_seconds
+from layerscope.project.plan import Job
+from layerscope.project.schema import Params
+from layerscope.project.store import Store
+from layerscope.project.trials import Trial
+
+if TYPE_CHECKING:
+    from layerscope.pipeline.studies import StudyPlan
+    from layerscope.pipeline.views import LiveViews
+
+POLL_SECONDS = 1.0
+
+
+class Runner:
+    """Workers and stores are opened on first use, so a stage with nothing to train is quick."""
+
+    def __init__(self, store: Store, params: Params) -> None:
+        self.store, self.params = store, params
+        self.attempted: set[str] = set()
+
+    @cached_property
+    def workers(self) -> Workers:
+        if not self.params.sweep.scheduler:
+            return LocalWorkers(self.store, self.params.sweep, self.params.device)
+        try:
+            from layerscope.pipeline.cluster import ClusterWorkers
+        except ModuleNotFoundError as error:
+            raise LayerscopeError("sweep.scheduler needs layerscope's `dask` extra.") from error
+        return ClusterWorkers(self.store, self.params.sweep, self.params.device)
+
+    @cached_property
+    def live(self) -> "LiveViews":
+        from layerscope.pipeline.views import LiveViews
+
+        return LiveViews()
+
+    def run(self, jobs: list[Job], plans: "dict[str, StudyPlan]") -> None:
+        """`plans` has the Optuna study of each sweep."""
+        missing = {job.trial.fingerprint: job for job in jobs if self._needs_training(job.trial)}
+        if not missing:
+            return
+        self.attempted |= missing.keys()
+        costs = {key: training_seconds(job.settings, job.data) for key, job in missing.items()}
+        # The longest first, so that no worker is left alone with it at the end.
+        order = sorted(missing, key=costs.__getitem__, reverse=True)
+        pending = {self.workers.submit(missing[key]): missing[key] for key in order}
+        shares = dict.fromkeys(missing, 0.0)
+        say(f"Training {len(missing)} of {len(jobs)} trials.")
+        with progress("Training", sum(costs.values())) as advance:
+            while pending:
+                done, _ = wait(pending, POLL_SECONDS, FIRST_COMPLETED)
+                for future, job in list(pending.items()):
+                    key = job.trial.fingerprint
+                    if future in done:
+                        future.result()
+                        del pending[future]
+                        self._finished(job.trial, plans.get(job.trial.group))
+                    share = 1.0 if future in done else self._share(job) or shares[key]
+                    advance((share - shares[key]) * costs[key])
+                    shares[key] = share
+
+    def close(self) -> None:
+        if "workers" in vars(self):
+            self.workers.close()
+        if "live" in vars(self) and self.live.views:
+            self.live.attempt(lambda views: views.ledger.close_live_runs())
+
+    def _needs_training(self, trial: Trial) -> bool:
+        key = trial.fingerprint
+        if self.store.find(key) and key not in self.attempted and "retry" in read_outcome(trial):
+            self.store.forget(key)
+        return not self.store.find(key)
+
+    def _share(self, job: Job) -> float | None:
+        if not (state := self.workers.progress(job)):
+            return None
+        self.live.attempt(lambda views: views.ledger.show_progress(job.trial, state["curves"]))
+        return state["share"]
+
+    def _finished(self, trial: Trial, plan: "StudyPlan | None") -> None:
+        outcome = read_outcome(trial)
+        if outcome["status"] == "complete":
+            say(f"{trial.name}: test accuracy {outcome['scores']['test_accuracy']:.2%}")
+        else:
+            again = " `dvc repro --force` tries it again." if "retry" in outcome else ""
+            say(f"{trial.name}: {outcome['reason']}.{again}")
+        self.live.attempt(lambda views: views.record(trial, plan))
+
+
+@contextmanager
+def runner_for(stage: str, params: Params) -> Iterator[Runner]:
+    runner = Runner(Store.of(stage), params)
+    try:
+        yield runner
+    finally:
+        runner.close()

@@ -1,0 +1,93 @@
+"""Optuna's storage as a view of the result files. Trials arrive finished: none stays RUNNING."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import optuna
+from optuna.distributions import json_to_distribution
+from optuna.storages import RDBStorage
+from optuna.trial import FrozenTrial, TrialState, create_trial
+
+from layerscope.pipeline.outcomes import read_outcome
+from layerscope.project.paths import optuna_uri
+from layerscope.project.trials import Trial
+from layerscope.tracking.databases import ensure_database
+from layerscope.tracking.location import check_reachable, sqlite_path
+
+STATES = {"complete": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
+LOCK_WAIT_SECONDS = 60
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+warnings.filterwarnings("ignore", category=optuna.exceptions.ExperimentalWarning)
+
+
+@dataclass(frozen=True)
+class StudyPlan:
+    name: str  # it ends in a hash of the data, the search space and the code
+    distributions: dict[str, str]  # as Optuna's JSON
+    objective: str
+
+
+def open_storage() -> RDBStorage:
+    uri = optuna_uri()
+    check_reachable(uri)
+    if path := sqlite_path(uri):
+        ensure_database(path, lambda new: RDBStorage(new).engine.dispose())
+        return RDBStorage(uri, {"connect_args": {"timeout": LOCK_WAIT_SECONDS}})
+    return RDBStorage(uri)
+
+
+def finished_trial(plan: StudyPlan, trial: Trial, user_attrs: dict[str, Any]) -> FrozenTrial:
+    outcome = read_outcome(trial)
+    state = STATES[outcome["status"]]
+    curve = outcome["curves"].get("validation_accuracy", [])
+    return create_trial(
+        state=state,
+        value=outcome["scores"][plan.objective] if state == TrialState.COMPLETE else None,
+        params=trial.searched,
+        distributions={name: json_to_distribution(v) for name, v in plan.distributions.items()},
+        intermediate_values=dict(enumerate(curve, 1)),
+        user_attrs=user_attrs | outcome["scores"],
+    )
+
+
+class StudyView:
+    def __init__(self, storage: RDBStorage, plan: StudyPlan) -> None:
+        self.storage, self.plan = storage, plan
+        self._open()
+
+    def record(self, trial: Trial, run_id: str) -> int:
+        """Add the trial unless it is there, and return its number."""
+        if trial.fingerprint not in self.known:
+            self._read()
+        if trial.fingerprint not in self.known:
+            names = {"name": trial.name, "fingerprint": trial.fingerprint, "mlflow_run_id": run_id}
+            self.study.add_trial(finished_trial(self.plan, trial, names))
+            self._read()
+        return self.known[trial.fingerprint].number
+
+    def restart_unless_it_names(self, run_ids: dict[str, str]) -> None:
+        """A finished trial cannot change, so a study that names other MLflow runs is rebuilt."""
+        named = {key: stored.user_attrs["mlflow_run_id"] for key, stored in self.known.items()}
+        if any(named[key] != run_ids[key] for key in named.keys() & run_ids.keys()):
+            optuna.delete_study(study_name=self.plan.name, storage=self.storage)
+            self._open()
+
+    def _open(self) -> None:
+        self.study = optuna.create_study(
+            storage=self.storage,
+            study_name=self.plan.name,
+            direction="maximize",
+            load_if_exists=True,
+        )
+        if not self.study.metric_names:
+            self.study.set_metric_names([self.plan.objective])
+        self._read()
+
+    def _read(self) -> None:
+        self.known = {
+            stored.user_attrs["fingerprint"]: stored
+            for stored in self.study.get_trials(deepcopy=False)
+            if "fingerprint" in stored.user_attrs
+        }

@@ -1,0 +1,114 @@
+"""Running jobs in processes on this machine."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, Protocol
+
+from layerscope.datasets.image_set import ImageSet
+from layerscope.files import read_json, remove, write_json
+from layerscope.numerics.backend import thread_limit
+from layerscope.pipeline.outcomes import write_failure
+from layerscope.project.plan import Job
+from layerscope.project.schema import Execution
+from layerscope.project.store import Store
+
+PROGRESS = "progress.json"
+KILLED = "its process was killed, perhaps for lack of memory"
+
+
+class Workers(Protocol):
+    def submit(self, job: Job) -> Future[None]:
+        """The future ends once the result is in the store."""
+
+    def progress(self, job: Job) -> dict[str, Any] | None:
+        """Return `share` and `curves`, if the job has started."""
+
+    def close(self) -> None: ...
+
+
+class LocalWorkers:
+    """A process per worker, each in a pool of its own, so that a crash takes only its own job."""
+
+    def __init__(self, store: Store, execution: Execution, device: str) -> None:
+        self.store, self.device = store, device
+        self.threads = execution.threads or max(1, thread_limit() // execution.workers)
+        self.waiters = ThreadPoolExecutor(execution.workers)
+        self.closed = False
+        self.idle: SimpleQueue[tuple[int, ProcessPoolExecutor]] = SimpleQueue()
+        for number in range(execution.workers):
+            self.idle.put((number, self._process(number)))
+
+    def submit(self, job: Job) -> Future[None]:
+        remove(self.store.work(job.trial.fingerprint) / PROGRESS)
+        return self.waiters.submit(self._run, job)
+
+    def progress(self, job: Job) -> dict[str, Any] | None:
+        try:
+            return read_json(self.store.work(job.trial.fingerprint) / PROGRESS)
+        except FileNotFoundError:
+            return None
+
+    def close(self) -> None:
+        self.closed = True
+        self.waiters.shutdown(wait=False, cancel_futures=True)
+        for child in multiprocessing.active_children():
+            child.kill()
+
+    def _process(self, number: int) -> ProcessPoolExecutor:
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(1, context, _start, (number, self.device, self.threads))
+
+    def _run(self, job: Job) -> None:
+        number, process = self.idle.get()
+        try:
+            # A killed job gets a second try, from its checkpoint.
+            for _ in range(2):
+                try:
+                    arguments = self.store, job, job.data.path, self.device, self.threads
+                    return process.submit(_train, *arguments).result()
+                except BrokenProcessPool:
+                    if self.closed:
+                        raise
+                    process = self._process(number)
+            self.store.make(job.trial.fingerprint, lambda result: write_failure(result, KILLED))
+        finally:
+            self.idle.put((number, process))
+
+
+def _start(number: int, device: str, threads: int) -> None:
+    # The driver handles Ctrl-C. If it is killed outright, nothing may go on without it.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
+        os.environ[variable] = str(threads)
+    import torch
+
+    if device != "cpu" and torch.cuda.is_available():
+        torch.cuda.set_device(number % torch.cuda.device_count())
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _train(store: Store, job: Job, data: Path, device: str, threads: int) -> None:
+    from layerscope.pipeline.training import train_into
+
+    work = store.work(job.trial.fingerprint)
+
+    def report(share: float, curves: Any) -> None:
+        write_json(work / PROGRESS, {"share": share, "curves": curves})
+
+    def write(result: Path) -> None:
+        report(0, {})
+        train_into(result, work, job.settings, ImageSet.load(data), device, threads, report)
+
+    store.make(job.trial.fingerprint, write)

@@ -1,0 +1,47 @@
+"""Reading params.yaml, with one line that says what is wrong with it."""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from layerscope.errors import LayerscopeError
+from layerscope.project.paths import PARAMS
+from layerscope.project.schema import Params
+
+
+def read_yaml(path: Path, keep_comments: bool = False) -> Any:
+    """Read YAML 1.2, as DVC does: `1e-3` is a number and `no` is text."""
+    try:
+        return YAML(typ="rt" if keep_comments else "safe", pure=True).load(path.read_bytes())
+    except MarkedYAMLError as error:
+        line = error.problem_mark.line + 1
+        raise LayerscopeError(f"{path}, line {line}: {error.problem}") from error
+    except YAMLError as error:
+        raise LayerscopeError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from error
+
+
+def load_params(path: Path = PARAMS) -> Params:
+    given = read_yaml(path)
+    try:
+        params = Params.model_validate(given)
+    except ValidationError as error:
+        raise LayerscopeError(f"{path}: {_explained(error)}") from error
+    # dvc.yaml names the sections, and DVC stops at one that is absent.
+    if absent := [name for name in Params.model_fields if name not in (given or {})]:
+        raise LayerscopeError(f"{path}: the section `{absent[0]}:` is missing. It may be empty.")
+    return params
+
+
+def _explained(error: ValidationError) -> str:
+    first = error.errors()[0]
+    # Within a union, pydantic adds the name of the member that it tried.
+    place = ".".join(str(part) for part in first["loc"] if "[" not in str(part))
+    message = first["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if first["type"] in ("model_type", "dict_type"):
+        message = "should be `key: value` pairs"
+    if not isinstance(first["input"], dict | list):
+        message += f", but is {first['input']!r}"
+    return f"{place}: {message}" if place else message

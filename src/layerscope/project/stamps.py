@@ -1,0 +1,94 @@
+"""What each stage depends on beyond its files and parameters: code, and the user's own files.
+
+DVC does not follow imports, and an installed package has no `src/` to list as a dependency.
+So the `check` stage writes a hash of these per stage, and DVC watches that.
+"""
+
+import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from layerscope.console import say
+from layerscope.errors import LayerscopeError
+from layerscope.project.fingerprints import code_digest, content_digest, text_digest
+from layerscope.project.paths import users_path
+from layerscope.project.prepared import read_prepared
+from layerscope.project.schema import Model, Params, Source
+
+EVERY_STAGE = ("console", "errors", "files", "project", "probes/names", "datasets/catalogue")
+TRACKING = ("tracking", "results", "runs")
+TRAINING = ("pipeline", "training", "networks", "devices", "datasets", "splits", *TRACKING)
+STAGE_CODE = {
+    "data": ("datasets", "splits"),
+    "sweep": TRAINING,
+    "train": TRAINING,
+    "features": (*TRAINING, "capture", "api", "feature_files"),
+    "probes": (
+        "pipeline",
+        "probes",
+        "numerics",
+        "api",
+        "training",
+        "splits",
+        "feature_files",
+        "results",
+        "datasets",
+        "reports/findings",
+    ),
+    "report": ("reports", "pipeline", *TRACKING),
+}
+
+
+def stamps(params: Params) -> dict[str, dict[str, Any]]:
+    content: dict[str, dict[str, Any]] = {
+        stage: {"code": code_digest((f"stages/{stage}", *EVERY_STAGE, *code))}
+        for stage, code in STAGE_CODE.items()
+    }
+    content["data"]["sets"] = {
+        name: _data_origin(name, source) for name, source in params.used_data().items()
+    }
+    content["features"]["models"] = {
+        name: _model_origin(name, model) for name, model in params.models.items()
+    }
+    return content
+
+
+def _data_origin(name: str, source: Source) -> dict[str, Any]:
+    origin: dict[str, Any] = source.model_dump()
+    if not source.path:
+        return origin
+    if users_path(source.path).exists():
+        return origin | {"files": content_digest(users_path(source.path))}
+    # A colleague who pulled the prepared set does not need the files that it came from.
+    if (prepared := read_prepared().get(name)) and origin.items() <= prepared.origin.items():
+        say(f"{source.path} is not on this machine, so the prepared copy of {name} is used.")
+        return prepared.origin
+    raise LayerscopeError(f"data.{name}.path: {users_path(source.path)} does not exist.")
+
+
+def _model_origin(name: str, model: Model) -> dict[str, Any]:
+    origin = {}
+    if model.weights:
+        if not users_path(model.weights).is_file():
+            raise LayerscopeError(f"models.{name}.weights: {model.weights} does not exist.")
+        origin["weights"] = content_digest(users_path(model.weights))
+    if not model.model.startswith(("torchvision:", "timm:")):
+        origin["code"] = text_digest(_model_sources(name, model.model.rpartition(":")[0]))
+    return origin
+
+
+def _model_sources(name: str, place: str) -> list[Path]:
+    """Return the model's whole package, or its file and the Python files beside it."""
+    file = Path(place)
+    if file.suffix != ".py":
+        found = PathFinder.find_spec(place.partition(".")[0], [str(Path.cwd()), *sys.path])
+        if found and (folders := found.submodule_search_locations):
+            return sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
+        file = Path(found.origin) if found and found.origin else Path()
+    if not file.is_file():
+        raise LayerscopeError(
+            f"models.{name}.model: found no module {place!r}. "
+            "Write torchvision:NAME, timm:NAME or module:function."
+        )
+    return sorted(file.parent.glob("*.py"))

@@ -1,0 +1,88 @@
+"""The trials that a project's results list, and loading what they left."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.files import read_json
+from layerscope.project.paths import INDEX, RESULTS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from layerscope.feature_files import Features
+    from layerscope.runs import Study
+
+STAGE_OF_STUDY = {"oyallon": "sweep", "montavon": "train", "model": "features"}
+OUTCOME = "outcome.json"
+PROVENANCE = "provenance.json"
+WEIGHTS = "weights.safetensors"
+FEATURES = "features.npz"
+
+
+@dataclass(frozen=True)
+class Trial:
+    name: str  # such as "widths/K8-k4-seed0"
+    study: Study
+    fingerprint: str
+    group: str  # the sweep or study, which is the parent run
+    group_key: str
+    data: str  # its name in params.yaml
+    params: dict[str, Any]  # as `Run` describes them
+    searched: dict[str, Any] = field(default_factory=dict)  # the values that Optuna shows
+
+    @property
+    def key(self) -> str:
+        """Two sweeps can share a training, and each lists it as a trial of its own."""
+        return f"{self.group_key}-{self.fingerprint}"
+
+    @property
+    def stage(self) -> str:
+        return STAGE_OF_STUDY[self.study]
+
+
+def as_index(trials: list[Trial], **more: Any) -> dict[str, Any]:
+    return {"trials": [asdict(trial) for trial in trials], **more}
+
+
+def read_index(stage: str, project: Path = Path()) -> dict[str, Any]:
+    path = project / RESULTS / stage / INDEX
+    if not path.exists():
+        raise LayerscopeError(f"{path} is missing. Run `dvc pull` or `dvc repro` first.")
+    return read_json(path)
+
+
+def read_trials(*stages: str, project: Path = Path()) -> list[Trial]:
+    return [Trial(**entry) for stage in stages for entry in read_index(stage, project)["trials"]]
+
+
+def load_network(name: str, project: str | Path = ".") -> nn.Module:
+    """Return a trial's network in eval mode. It takes (B, C, H, W) images scaled to 0…1."""
+    from layerscope.networks.weights import read_network
+
+    trial = _named(name, Path(project), "sweep", "train")
+    path = Path(project) / RESULTS / trial.stage / trial.fingerprint / WEIGHTS
+    if not path.exists():
+        raise LayerscopeError(f"{name} has no weights: it failed or was pruned.")
+    return read_network(path)
+
+
+def load_features(name: str, project: str | Path = ".") -> Features:
+    """Return a trial's features and labels, in the order of `probe_arrays`' arguments."""
+    from layerscope.feature_files import read_features
+
+    trial = _named(name, Path(project), *STAGE_OF_STUDY.values())
+    fingerprint = read_index("features", Path(project))["of_trial"].get(trial.fingerprint)
+    if not fingerprint:
+        raise LayerscopeError(f"{name} has no features: it failed or was pruned.")
+    return read_features(Path(project) / RESULTS / "features" / fingerprint / FEATURES)
+
+
+def _named(name: str, project: Path, *stages: str) -> Trial:
+    trials = {trial.name: trial for trial in read_trials(*stages, project=project)}
+    if name not in trials:
+        raise LayerscopeError(f"No trial is named {name!r}. {did_you_mean(name, trials)}")
+    return trials[name]

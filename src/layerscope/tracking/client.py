@@ -1,0 +1,96 @@
+"""Opening an MLflow store, and keeping a local one usable when its folder moves."""
+
+import logging
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from mlflow import MlflowClient
+from mlflow.entities import LifecycleStage
+from mlflow.exceptions import MlflowException
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from mlflow.utils.file_utils import local_file_uri_to_path
+from requests import RequestException
+from sqlalchemy.exc import SQLAlchemyError
+
+from layerscope.errors import LayerscopeError, without_credentials
+from layerscope.tracking.databases import ensure_database
+from layerscope.tracking.location import check_reachable, sqlite_path
+
+DEFAULT_EXPERIMENT = "layerscope"
+ARTIFACTS = "mlruns"
+
+
+@contextmanager
+def tracking_errors() -> Iterator[None]:
+    try:
+        yield
+    except (MlflowException, SQLAlchemyError, RequestException, sqlite3.Error) as error:
+        reason = " ".join(without_credentials(error).split())[:300]
+        raise LayerscopeError(f"Tracking failed: {reason}") from None
+    except ModuleNotFoundError as error:
+        raise LayerscopeError(f"{error}. PostgreSQL needs layerscope's `postgres` extra.") from None
+
+
+def connect(uri: str) -> MlflowClient:
+    # With MLflow's seven retries, each call to a dead server takes four minutes.
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
+    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+    for noisy in ("mlflow.store", "alembic"):
+        logging.getLogger(noisy).setLevel(logging.WARNING)
+    check_reachable(uri)
+    if path := sqlite_path(uri):
+        artifacts = (path.parent / ARTIFACTS).as_uri()
+        ensure_database(path, lambda new: SqlAlchemyStore(new, artifacts).engine.dispose())
+        _follow_move(path)
+    return MlflowClient(uri)
+
+
+def experiment_id(client: MlflowClient, project: Path) -> str:
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    if not client.get_experiment_by_name(name):
+        # A server places artifacts itself. Otherwise MLflow would use the current folder.
+        served = not client.tracking_uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        database = sqlite_path(client.tracking_uri)
+        folder = (database.parent if database else project) / ARTIFACTS / DEFAULT_EXPERIMENT
+        try:
+            client.create_experiment(name, None if served else folder.as_uri())
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                raise
+    experiment = client.get_experiment_by_name(name)
+    assert experiment is not None
+    if experiment.lifecycle_stage == LifecycleStage.DELETED:
+        raise LayerscopeError(
+            f"The MLflow experiment {name!r} is deleted. Set MLFLOW_EXPERIMENT_NAME to another "
+            f"name, or run `mlflow experiments restore -x {experiment.experiment_id}`."
+        )
+    return experiment.experiment_id
+
+
+def _follow_move(database: Path) -> None:
+    """MLflow stores absolute artifact paths and has no call to change them."""
+    here = database.parent / ARTIFACTS
+    ours = f"/{ARTIFACTS}/{DEFAULT_EXPERIMENT}"
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        locations = connection.execute("SELECT artifact_location FROM experiments").fetchall()
+        for (location,) in locations:
+            before = location.removesuffix(f"/{DEFAULT_EXPERIMENT}")
+            if not location.endswith(ours) or not before.startswith("file:"):
+                continue
+            if before == here.as_uri() or not (here / DEFAULT_EXPERIMENT).exists():
+                continue
+            # Experiments that users create beside ours have a plain path, not a URI.
+            for old in (before, local_file_uri_to_path(before)):
+                for table, column in (
+                    ("experiments", "artifact_location"),
+                    ("runs", "artifact_uri"),
+                ):
+                    connection.execute(
+                        f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                        f"WHERE instr({column}, :old) = 1",
+                        {"old": f"{old}/", "new": f"{here.as_uri()}/"},
+                    )

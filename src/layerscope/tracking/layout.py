@@ -1,0 +1,14 @@
+"""How a `Run` lies in MLflow: the names that writing and reading share."""
+
+STUDY = "layerscope.study"  # only runs with this tag are layerscope's
+# JSON with the typed parameters, the scores and the status; MLflow's own parameters are text.
+SUMMARY = "layerscope.summary"
+PROBES = "layerscope.probes"  # the hash of the results, set once all of them are logged
+GROUP = "layerscope.group"  # the name of the sweep
+TRIAL = "layerscope.trial"  # the fingerprint of a pipeline's trial
+OUTCOME = "layerscope.outcome"  # the hash of its weights and scores, set once they are logged
+
+RESULTS_FOLDER = "probes"
+BASELINE_FOLDER = "baseline"
+THUMBNAILS_FOLDER = "thumbnails"
+RECEPTIVE_FIELDS = "receptive_fields.npy"

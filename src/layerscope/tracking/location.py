@@ -1,0 +1,74 @@
+"""Which MLflow store is meant, and whether it answers. This is quick to import."""
+
+import os
+import socket
+from http.client import HTTPException
+from pathlib import Path
+from ssl import SSLError
+from urllib.error import URLError
+from urllib.parse import unquote, urlsplit
+from urllib.request import urlopen
+
+from layerscope.errors import LayerscopeError, without_credentials
+
+SQLITE = "sqlite:///"
+CONNECT_SECONDS = 4
+DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
+
+
+def resolve_uri(uri: str, folder: Path) -> str:
+    """Anchor a relative SQLite path at `folder`, and move a server's login into the environment.
+
+    MLflow repeats the URI in its messages and logs, so the login must not stay in it.
+    """
+    if uri.startswith(SQLITE):
+        return SQLITE + (folder / uri.removeprefix(SQLITE)).as_posix()
+    if "://" not in uri and not uri.startswith("databricks"):
+        raise LayerscopeError(
+            f"{without_credentials('://' + uri)[3:]!r} is not a tracking URI. "
+            "Write http://HOST:PORT for a server or sqlite:///FILE for a database."
+        )
+    scheme, _, rest = uri.partition("://")
+    login, _, address = rest.rpartition("@")
+    if scheme not in ("http", "https") or not login:
+        return uri
+    user, _, password = login.partition(":")
+    os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(user)
+    os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
+    return f"{scheme}://{address}"
+
+
+def tracking_uri(folder: Path, given: str | None = None) -> str:
+    uri = given or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
+    return resolve_uri(uri.strip(), folder)
+
+
+def sqlite_path(uri: str) -> Path | None:
+    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
+
+
+def check_reachable(uri: str) -> None:
+    """Fail within seconds, where MLflow's retries would take minutes."""
+    scheme = uri.partition(":")[0].partition("+")[0]
+    try:
+        parts = urlsplit(without_credentials(uri))
+        if scheme in ("http", "https"):
+            _ask_for_health(parts.geturl())
+        elif scheme in DEFAULT_PORTS and parts.hostname:
+            address = parts.hostname, parts.port or DEFAULT_PORTS[scheme]
+            socket.create_connection(address, CONNECT_SECONDS).close()
+    except (OSError, ValueError, HTTPException) as error:
+        cause = getattr(error, "reason", error)
+        raise LayerscopeError(
+            f"Cannot reach {without_credentials(uri)} ({cause}). Start that server, or unset the "
+            "variable that names it to track in the project's folder."
+        ) from error
+
+
+def _ask_for_health(uri: str) -> None:
+    try:
+        urlopen(f"{uri.rstrip('/')}/health", timeout=CONNECT_SECONDS).close()
+    except URLError as error:
+        # A request for a login, or a certificate that only MLflow is set to trust, is an answer.
+        if getattr(error, "code", 500) >= 500 and not isinstance(error.reason, SSLError):
+            raise
