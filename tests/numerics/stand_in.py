@@ -86,7 +86,7 @@ class DeviceArray:
         return _strict(found) if callable(found) else _wrap(found)
 
 
-for _name in ["add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "rshift", "mod"]:
+for _name in ["add", "sub", "mul", "truediv", "pow", "matmul", "and", "or", "rshift", "floordiv"]:
     _forward = getattr(operator, f"__{_name}__")
     setattr(DeviceArray, f"__{_name}__", _strict(_forward))
     setattr(DeviceArray, f"__r{_name}__", _strict(lambda a, b, forward=_forward: forward(b, a)))

@@ -53,10 +53,14 @@ def test_mistyped_device():
 @pytest.mark.parametrize(
     ("asked", "expected"), [("1", 1), ("2,1", 2), ("64", 4), ("", 4), ("0", 4)]
 )
-def test_threads_respect_affinity_and_the_environment(monkeypatch, asked, expected):
+def test_threads_respect_every_limit(monkeypatch, tmp_path, asked, expected):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
+    monkeypatch.setattr(backends, "CPU_QUOTA_FILE", tmp_path / "cpu.max")
     assert thread_limit() == expected
+    for quota, cores in (("max 100000", expected), ("250000 100000", min(expected, 3))):
+        backends.CPU_QUOTA_FILE.write_text(quota)
+        assert thread_limit() == cores
 
 
 def test_nested_maps_keep_their_order_and_do_not_deadlock():

@@ -44,11 +44,19 @@ def test_exponentials_are_as_precise_as_float32(backend):
 
 def test_gaussian_sums(backend):
     random = np.random.default_rng(0)
-    queries, rows = random.random((2, 9, 3), np.float32), -random.random((2, 70, 3), np.float32)
+    queries, rows = random.random((2, 9, 3), np.float32), -random.random((2, 3, 70), np.float32)
     weights = random.random((2, 9), np.float32)
     found = primitives.gaussian_sums(backend, *map(backend.asarray, (queries, weights, rows)))
-    expected = np.einsum("bi,bij->bj", weights, np.exp(np.einsum("bik,bjk->bij", queries, rows)))
+    expected = np.einsum("bi,bij->bj", weights, np.exp(queries @ rows))
     np.testing.assert_allclose(backend.to_host(found), expected, rtol=1e-5)
+
+
+def test_weighted_grams(small_blocks):
+    random = np.random.default_rng(0)
+    rows, weights = random.random((2, 400, 5), np.float32), random.random((2, 3, 400)) ** 9
+    found = primitives.weighted_grams(small_blocks, *map(small_blocks.asarray, (rows, weights)))
+    expected = np.einsum("bci,bij,bik->bcjk", weights, rows, rows)
+    np.testing.assert_allclose(small_blocks.to_host(found), expected, rtol=1e-3)
 
 
 def test_smo_reaches_the_optimum_of_a_general_solver(backend, monkeypatch):

@@ -11,7 +11,7 @@ from tests.numerics.awkward import KINDS, awkward
 def kernel(name):
     points = np.random.default_rng(0).normal(size=(640, 4))
     if name == "repeated":
-        return block_diag(*[np.ones((20, 20))] * 20, np.diag(np.linspace(1, 0, 240) ** 40))
+        return block_diag(*[np.ones((10, 10))] * 40, np.diag(np.linspace(1, 0, 240) ** 40))
     if name == "duplicates":
         points = points[np.arange(640) % 7]
     sigma = {"narrow": 0.2, "wide": 300}.get(name, 2)
@@ -21,11 +21,11 @@ def kernel(name):
 @pytest.mark.parametrize("name", ["ordinary", "narrow", "wide", "duplicates", "repeated"])
 def test_leading_eigenpairs_match_a_full_decomposition(backend, name):
     matrix = kernel(name)
-    values, vectors = map(backend.to_host, leading_eigenpairs(backend, backend.asarray(matrix), 24))
-    expected = eigvalsh(matrix)[::-1][:24]
+    values, vectors = map(backend.to_host, leading_eigenpairs(backend, backend.asarray(matrix), 48))
+    expected = eigvalsh(matrix)[::-1][:48]
     floor = 1e-13 * expected[0]
     np.testing.assert_allclose(values, expected, rtol=1e-8, atol=floor)
-    np.testing.assert_allclose(vectors @ vectors.T, np.eye(24), atol=1e-10)
+    np.testing.assert_allclose(vectors @ vectors.T, np.eye(48), atol=1e-10)
     residuals = np.linalg.norm(vectors @ matrix - values[:, None] * vectors, axis=1)
     assert (residuals <= 2e-6 * np.abs(values) + floor).all()
 

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import weakref
 from collections import UserDict
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -218,3 +219,10 @@ print(sorted({"torch", "mlflow", "sklearn"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
+
+
+@pytest.mark.parametrize("name", PROBE_NAMES)
+def test_each_probe_has_its_test_and_its_docs(name):
+    here = Path(__file__).parent
+    assert (here / f"test_{name}.py").exists()
+    assert f"### `{name}`" in (here.parents[1] / "docs" / "probes.md").read_text(encoding="utf-8")

@@ -79,12 +79,13 @@ def contraction(features: Features, library: str) -> dict[str, float]:
     }
 
 
-def linear(features: Features, library: str, threads: int | None = None) -> dict[str, float]:
-    """Fit at the default tolerance, which stops at an objective no lower than layerscope's."""
+def linear(
+    features: Features, library: str, tol: float, threads: int | None = None
+) -> dict[str, float]:
     from scipy.special import logsumexp
 
     train, test = _standardised(features)
-    model = _estimator(library, "linear_model", "LogisticRegression")(max_iter=5000)
+    model = _estimator(library, "linear_model", "LogisticRegression")(tol=tol, max_iter=5000)
     with threadpool_limits(threads), warnings.catch_warnings(action="ignore"):
         model.fit(train, features.train_labels)
         scores = (train @ model.coef_.T + model.intercept_).astype(float)
@@ -99,7 +100,7 @@ def linear(features: Features, library: str, threads: int | None = None) -> dict
 
 
 def kernel_analysis(features: Features) -> dict[str, np.ndarray]:
-    """All threads work on the eigenvectors, and one on L-BFGS, whose small products like that."""
+    """`eigh` finds only the vectors needed, on all threads. L-BFGS is fastest on one thread."""
     from scipy.linalg import eigh
     from sklearn.metrics import euclidean_distances
 

@@ -11,7 +11,7 @@ import numpy as np
 from layerscope.api.arrays import probe_arrays
 from layerscope.benchmarks import peers
 from layerscope.benchmarks.gpu_probes import gpu_measurements
-from layerscope.benchmarks.harness import OURS, Contender, Measurement, compare
+from layerscope.benchmarks.harness import OURS, Contender, Measurement, compare, is_installed
 from layerscope.benchmarks.inputs import middle_layer, synthetic_features
 from layerscope.console import say
 from layerscope.errors import LayerscopeError, did_you_mean
@@ -27,6 +27,8 @@ ABSOLUTE_TOLERANCES = {
     "kpca_test_error": 0.005,
 }
 RELATIVE_TOLERANCE = 0.001
+EQUAL_OBJECTIVE = 1e-4
+LINEAR_TOLERANCES = (1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
 
 
 class Work(NamedTuple):
@@ -43,8 +45,17 @@ def _using(peer: Callable[..., Any], *names: str, **settings: Any) -> Callable[.
 
 
 def _linear_peers(features: Features) -> list[Contender]:
-    with_all_threads = _using(peers.linear, "scikit-learn", "scikit-learn-intelex")
-    return with_all_threads(features) + _using(peers.linear, "scikit-learn", threads=1)(features)
+    """They get the loosest tolerance, from their default down, that reaches our objective."""
+    tol = LINEAR_TOLERANCES[0]
+    if is_installed("sklearn"):
+        ours = _curve(_probe(features, ["linear"]), "linear_objective")[0]
+        for tol in LINEAR_TOLERANCES:
+            theirs = peers.linear(features, "sklearn", tol, threads=1)["linear_objective"]
+            if theirs <= ours * (1 + EQUAL_OBJECTIVE):
+                break
+    on_all_threads = _using(peers.linear, "scikit-learn", "scikit-learn-intelex", tol=tol)
+    on_one = _using(peers.linear, "scikit-learn", tol=tol, threads=1)
+    return on_all_threads(features) + on_one(features)
 
 
 def _kpca_peers(features: Features) -> list[Contender]:
@@ -140,10 +151,9 @@ def compare_work(name: str, features: Features, note: str, target: float) -> lis
 def agrees(table: Any, answers: dict[str, Any], test_rows: int) -> bool:
     """Compare a peer's numbers with layerscope's table: whole curves, or their last points."""
     for metric, theirs in answers.items():
-        by_x = table[table["metric"] == metric].groupby("x", dropna=False)["value"].mean()
-        ours = by_x.to_numpy() if np.ndim(theirs) else by_x.iloc[-1]
+        ours = _curve(table, metric)[-np.size(theirs) :]
         if metric == "linear_objective":
-            close = 0.99 * theirs <= ours <= (1 + 1e-5) * theirs
+            close = theirs * (1 - RELATIVE_TOLERANCE) <= ours <= theirs * (1 + EQUAL_OBJECTIVE)
         elif metric in ABSOLUTE_TOLERANCES:
             # On few test rows the tolerance is less than one row.
             close = np.abs(ours - theirs) <= max(ABSOLUTE_TOLERANCES[metric], 1 / test_rows) + 1e-12
@@ -154,13 +164,17 @@ def agrees(table: Any, answers: dict[str, Any], test_rows: int) -> bool:
     return True
 
 
+def _curve(table: Any, metric: str) -> np.ndarray:
+    return table[table["metric"] == metric].groupby("x", dropna=False)["value"].mean().to_numpy()
+
+
 def _probe(features: Features, probes: Iterable[str]) -> Any:
     return probe_arrays(*features, probes=list(probes), device="cpu").table
 
 
 def _warm_up() -> None:
     """Load the compiled kernels, as the peers' imports are loaded, before any timing."""
-    _probe(synthetic_features(1200, 100, 8, 2), ("knn", "boundary", "svm"))
+    _probe(synthetic_features(600, 100, 8, 2), ("knn", "boundary", "svm", "kpca"))
 
 
 def _digits(mnist: tuple[np.ndarray, np.ndarray] | None) -> Features:

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -24,6 +24,7 @@ DEVICES = ("auto", "cpu", "cuda")
 CPU_BLOCK_BYTES = 2**20  # A core's level-2 cache.
 LARGEST_GPU_BLOCK_BYTES = 2**31
 INSTALL_CUPY = "Install layerscope's `cuda` extra (cupy-cuda13x), or cupy-cuda12x for CUDA 12."
+CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 _DLPACK_CUDA = 2
 _worker = threading.local()
 
@@ -112,6 +113,10 @@ def thread_limit() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
     if asked.isdecimal() and int(asked) > 0:
         limits.append(int(asked))
+    # A container sees all of its host's cores, whatever its quota.
+    with suppress(OSError, ValueError):
+        quota, period = map(int, CPU_QUOTA_FILE.read_text().split())
+        limits.append(-(-quota // period))
     return min(limits)
 
 

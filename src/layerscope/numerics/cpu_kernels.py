@@ -1,5 +1,7 @@
 """The primitives in Numba. `primitives.py` says what each one does."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit
 
@@ -7,9 +9,11 @@ from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.simd import KEY_LANES, MASK_LANES, lowest_bit, mask_below, shift_in
 
 # Sums may be reordered, which lets them vectorise. Infinities keep their meaning.
-_compiled = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
-_inlined = njit(inline="always", error_model="numpy")
+_compiled: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_inlined: Any = njit(inline="always", error_model="numpy")
 _SMALLEST_CURVATURE = 1e-12
+_NEGLIGIBLE_SHARE = 1e-3
+_INDEX_BITS = 0xFFF  # Room for the largest working set.
 
 
 def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: int) -> None:
@@ -23,7 +27,9 @@ def _limit(keys: Array, row: int) -> np.float32:
 
 @_inlined
 def _insert(keys: Array, row: int, distance: np.float32, index: int) -> None:
-    key = np.int64(max(np.float32(distance).view(np.int32), 0)) << 32 | index
+    # Cancellation can push the distance between near-duplicates below zero.
+    bits = np.int64(np.float32(distance).view(np.int32))
+    key = (bits if bits > 0 else 0) << 32 | index
     for start in range(0, keys.shape[1] - 1, KEY_LANES):
         shift_in(keys, row * keys.shape[1] + start, key)
 
@@ -96,8 +102,8 @@ def exponentiate(backend: Backend, exponents: Array) -> Array:
     return exponents
 
 
-def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
-    return _sum_exponentials(queries @ rows.swapaxes(1, 2), weights)
+def gaussian_sums(backend: Backend, queries: Array, weights: Array, columns: Array) -> Array:
+    return _sum_exponentials(queries @ columns, weights)
 
 
 @_inlined
@@ -135,6 +141,26 @@ def _sum_exponentials(exponents: Array, weights: Array) -> Array:
     return sums
 
 
+def weighted_grams(backend: Backend, rows: Array, weights: Array) -> Array:
+    grams = np.empty((*weights.shape[:2], rows.shape[2], rows.shape[2]), np.float32)
+    for batch, label in np.ndindex(weights.shape[:2]):
+        weighted = _weighty_rows(rows[batch], np.ascontiguousarray(weights[batch, label]))
+        np.matmul(weighted.T, weighted, out=grams[batch, label])
+    return grams
+
+
+@_compiled
+def _weighty_rows(rows: Array, weights: Array) -> Array:
+    """Scale rows by the roots of their weights. Those left out hold a negligible share of these."""
+    kept = np.flatnonzero(weights > _NEGLIGIBLE_SHARE * weights.mean())
+    weighted = np.empty((len(kept), rows.shape[1]), np.float32)
+    for position, row in enumerate(kept):
+        root = np.float32(np.sqrt(weights[row]))
+        for feature in range(rows.shape[1]):
+            weighted[position, feature] = root * rows[row, feature]
+    return weighted
+
+
 def optimise_pairs(
     backend: Backend, kernel: Array, state: Array, tolerance: Array, max_steps: int
 ) -> None:
@@ -142,9 +168,9 @@ def optimise_pairs(
 
 
 @_inlined
-def _ranked(value: float, index: int) -> int:
+def _ranked(value: float, index: int) -> np.int64:
     """Pack a positive value above an index: an integer maximum vectorises, an argmax does not."""
-    return np.float64(value).view(np.int64) & ~0xFFF | index
+    return np.float64(value).view(np.int64) & ~_INDEX_BITS | index
 
 
 @_compiled
@@ -161,7 +187,7 @@ def _optimise_pairs(kernels: Array, state: Array, tolerance: Array, max_steps: i
             for k in range(size):
                 rank = _ranked(residual[k] + shift, k)
                 best = max(best, rank if beta[k] < upper[k] else 0)
-            i = best & 0xFFF
+            i = best & _INDEX_BITS
             top, row_i = residual[i], kernel[i]
             found, best, widest = best, 0, 0
             for k in range(size):
@@ -169,10 +195,10 @@ def _optimise_pairs(kernels: Array, state: Array, tolerance: Array, max_steps: i
                 gap = gap if (beta[k] > lower[k]) & (gap > 0) else 0.0
                 curvature = max(np.float32(1) - row_i[k], np.float32(_SMALLEST_CURVATURE))
                 best = max(best, _ranked(np.float32(gap * gap) / curvature, k))
-                widest = max(widest, np.float64(gap).view(np.int64))
+                widest = max(widest, int(np.float64(gap).view(np.int64)))
             if found == 0 or np.int64(widest).view(np.float64) < tolerance[batch]:
                 break
-            j = best & 0xFFF
+            j = best & _INDEX_BITS
             row_j = kernel[j]
             room_i, room_j = upper[i] - beta[i], beta[j] - lower[j]
             step = (top - residual[j]) / max(2.0 - 2.0 * row_i[j], _SMALLEST_CURVATURE)

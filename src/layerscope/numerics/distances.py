@@ -49,7 +49,7 @@ def squared_distances(backend: Backend, queries: Array, references: Array) -> Ar
             backend, queries[block], row, references, column[:, None], scaling.factor
         )[:, 0]
 
-    backend.map(fill, backend.blocks(len(queries), 8 * sum(references.shape), at_least=320))
+    backend.map(fill, backend.blocks(len(queries), 8 * sum(references.shape), at_least=625))
     return squared
 
 

@@ -156,8 +156,17 @@ def exponentiate(backend: Backend, exponents: Array) -> Array:
     return backend.xp.exp(backend.xp.minimum(exponents, 0, out=exponents), out=exponents)
 
 
-def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
-    return (weights[:, None, :] @ exponentiate(backend, queries @ rows.swapaxes(1, 2)))[:, 0]
+def gaussian_sums(backend: Backend, queries: Array, weights: Array, columns: Array) -> Array:
+    return (weights[:, None, :] @ exponentiate(backend, queries @ columns))[:, 0]
+
+
+def weighted_grams(backend: Backend, rows: Array, weights: Array) -> Array:
+    roots = backend.xp.sqrt(weights).astype("float32")[..., None]
+    grams = []
+    for block in backend.blocks(weights.shape[1], 4 * rows.size):
+        weighted = rows[:, None] * roots[:, block]
+        grams.append(weighted.swapaxes(2, 3) @ weighted)
+    return backend.xp.concatenate(grams, axis=1)
 
 
 def optimise_pairs(

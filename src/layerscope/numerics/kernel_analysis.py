@@ -1,6 +1,7 @@
 """The error of a model on d leading kernel components (Montavon et al. 2010, section 2)."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -93,7 +94,8 @@ def _errors(
         train[position] = mistakes(basis @ model, labels[0])
         # A test row's components are k(x, X) Û Λ̂⁻¹.
         extension = basis / xp.where(kept[position], values[position], 1)
-        for block in backend.blocks(len(labels[1]), 8 * n, at_least=128):
-            components = _gaussian(backend, squared[1][block], sigma) @ extension
-            test[position] += mistakes(components @ model, labels[1][block])
+        factors = [extension @ model] if model.shape[1] < count else [extension, model]
+        for block in backend.blocks(len(labels[1]), 8 * n, at_least=256):
+            scores = reduce(xp.matmul, factors, _gaussian(backend, squared[1][block], sigma))
+            test[position] += mistakes(scores, labels[1][block])
     return KernelErrors(backend.to_host(train) / n, backend.to_host(test) / len(labels[1]))

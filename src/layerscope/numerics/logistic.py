@@ -2,12 +2,14 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from layerscope.numerics.backend import Array, Backend
 
 MAX_STEPS = 2000
 MEMORY = 12
+SKETCH_RANK = 64
 # Both must hold: scikit-learn's bound on the mean gradient, and one on the fall still to come.
 GRADIENT_TOLERANCE = 1e-4
 OBJECTIVE_TOLERANCE = 1e-6
@@ -58,26 +60,54 @@ class _Problem:
         # A shift common to all classes changes nothing, so only rounding points that way.
         return objective, gradient - gradient.mean(axis=0)
 
-    def preconditioner(self, weights: Array) -> Callable[[Array], Array]:
-        """Invert the Hessian as if it were one factor per class times one matrix over features."""
-        xp = self.backend.xp
-        single = weights.astype("float32")
+    def preconditioner(self, weights: Array, rank: int) -> Callable[[Array], Array]:
+        """Invert the Hessian as if it were one factor per class times one matrix over features.
 
-        def part(block: slice) -> tuple[Array, Array]:
+        That matrix is taken exactly along `rank` leading directions, and as even along the rest.
+        """
+        backend, xp, width = self.backend, self.backend.xp, self.rows.shape[1]
+        single = weights.astype("float32")
+        subspace = self._leading_subspace if rank < width else None
+
+        def part(block: slice) -> tuple[Array, Array, Array]:
             doubt = self._softmax(single, block)[0]
             doubt *= 1 - doubt
-            weighted = self.rows[block] * xp.sqrt(doubt.sum(axis=0) + 1e-12)[:, None]
-            return doubt.sum(axis=1), weighted.T @ weighted
+            rows, root = self.rows[block], xp.sqrt(doubt.sum(axis=0) + 1e-12)
+            weighted = (rows if subspace is None else rows @ subspace) * root[:, None]
+            trace = xp.einsum("ij,ij->i", rows, rows) @ root**2
+            return doubt.sum(axis=1), weighted.T @ weighted, trace
 
-        width = self.rows.shape[1]
-        shares, scatter = xp.full(len(weights), 1e-12), xp.zeros((width, width))
-        blocks = self.backend.blocks(len(self.rows), 4 * (width + len(weights)), at_least=width)
-        for share, gram in self.backend.imap(part, blocks):
+        shares, scatter, total = xp.full(len(weights), 1e-12), xp.zeros((rank, rank)), 0.0
+        blocks = backend.blocks(len(self.rows), 4 * (width + len(weights)), at_least=rank)
+        for share, gram, trace in backend.imap(part, blocks):
             shares += share
             scatter += gram
+            total += trace
         values, vectors = xp.linalg.eigh(scatter)
-        curvature = (shares / shares.sum())[:, None] * xp.maximum(values, 0) + self.strength
-        return lambda gradient: (gradient @ vectors / curvature) @ vectors.T
+        vectors = (vectors if subspace is None else subspace @ vectors).astype("float32")
+        shares = (shares / shares.sum())[:, None]
+        leading = 1 / (shares * xp.maximum(values, 0) + self.strength)
+        rest = 0 * shares
+        if subspace is not None:
+            spread = xp.maximum(total - values.sum(), 0) / (width - rank)
+            rest = 1 / (shares * spread + self.strength)
+        excess = (leading - rest).astype("float32")
+        return lambda slope: rest * slope + (slope.astype("float32") @ vectors * excess) @ vectors.T
+
+    @cached_property
+    def _leading_subspace(self) -> Array:
+        """Roughly the rows' leading directions, by power steps from evenly spaced rows."""
+        xp, rows = self.backend.xp, self.rows
+        subspace = rows[xp.arange(SKETCH_RANK) * len(rows) // SKETCH_RANK].T
+
+        def image(subspace: Array, block: slice) -> Array:
+            return rows[block].T @ (rows[block] @ subspace)
+
+        for _ in range(2):
+            subspace = xp.linalg.qr(sum(self.backend.imap(partial(image, subspace), self.blocks)))[
+                0
+            ]
+        return subspace
 
 
 def fit_logistic(backend: Backend, rows: Array, labels: Array, classes: int) -> Logistic:
@@ -88,17 +118,15 @@ def fit_logistic(backend: Backend, rows: Array, labels: Array, classes: int) -> 
     weights = xp.zeros((classes, width))
     objective, gradient = problem.evaluate(weights)
     history: deque[tuple[Array, Array, Array]] = deque(maxlen=MEMORY)
-    # A preconditioner is made once as much time has gone into steps as it will cost.
-    cost = int(width / (8 * classes + 80) * (1 + 20 * width / n))
-    next_refresh, length, converged = cost, 1.0, False
-
-    def precondition(slope: Array) -> Array:
-        return slope * (classes / (n * width**0.5))
+    # The full preconditioner is made only once the steps so far have cost more than it does.
+    full_cost = width / (2 * classes + 20) * (1 + 20 * width / n) if width > 2 * SKETCH_RANK else 0
+    next_refresh, length, converged = 0, 1.0, False
 
     for step in range(MAX_STEPS):
         if step == next_refresh:
-            precondition = problem.preconditioner(weights)
-            next_refresh = 2 * step + cost + 3
+            rank = width if step >= full_cost else SKETCH_RANK
+            precondition = problem.preconditioner(weights, rank)
+            next_refresh = 2 * step + 4
         direction = _direction(gradient, history, precondition)
         if step % backend.steps_between_checks == 0:
             flat = xp.abs(gradient).max() <= GRADIENT_TOLERANCE * n

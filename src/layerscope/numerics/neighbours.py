@@ -97,18 +97,18 @@ def _shortlists(
 
     def scan(position: int) -> None:
         strip = strips[position]
-        rows = as_queries(queries[strip])
+        columns = xp.ascontiguousarray(as_queries(queries[strip]).T)
         # Among themselves, a tile below the diagonal also serves as the one above it.
         for other in range(position, -1, -1) if symmetric else range(len(blocks)):
             block = blocks[other]
-            tile = rows @ references[block].T
+            tile = references[block] @ columns
             if symmetric and other == position:
                 xp.fill_diagonal(tile, xp.inf)
             elif symmetric:
                 with locks[other]:
-                    keep_nearest(backend, tile, strip.start, keys[block], axis=0)
+                    keep_nearest(backend, tile, strip.start, keys[block], axis=1)
             with locks[position]:
-                keep_nearest(backend, tile, block.start, keys[strip], axis=1)
+                keep_nearest(backend, tile, block.start, keys[strip], axis=0)
 
     backend.map(scan, range(len(strips)))
     return keys

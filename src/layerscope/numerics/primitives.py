@@ -46,9 +46,17 @@ def exponentiate(backend: Backend, exponents: Array) -> Array:
     return _kernels(backend.on_gpu).exponentiate(backend, exponents)
 
 
-def gaussian_sums(backend: Backend, queries: Array, weights: Array, rows: Array) -> Array:
-    """Return Σᵢ weights[b, i] · exp(queries[b, i] · rows[b, j]) as (b, j), from float32."""
-    return _kernels(backend.on_gpu).gaussian_sums(backend, queries, weights, rows)
+def gaussian_sums(backend: Backend, queries: Array, weights: Array, columns: Array) -> Array:
+    """Return Σᵢ weights[b, i] · exp(queries[b, i] · columns[b, :, j]) as (b, j), from float32."""
+    return _kernels(backend.on_gpu).gaussian_sums(backend, queries, weights, columns)
+
+
+def weighted_grams(backend: Backend, rows: Array, weights: Array) -> Array:
+    """Return Σᵢ weights[b, c, i] · rows[b, i]ᵀ rows[b, i] as (b, c, d, d), from float32 rows.
+
+    It serves to steer a solver, and may leave out rows of negligible weight.
+    """
+    return _kernels(backend.on_gpu).weighted_grams(backend, rows, weights)
 
 
 def optimise_pairs(

@@ -7,12 +7,13 @@ Numba's cache does not see edits to this file: touch `cpu_kernels.py` after one.
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic
 
 MASK_LANES = 64
 KEY_LANES = 8
+# Callers leave out the first argument, which a type checker cannot know.
+intrinsic: Any = extending.intrinsic
 
 
 def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any, lanes: int) -> Any:

@@ -5,7 +5,7 @@ import numpy as np
 from layerscope.numerics.backend import Array, Backend
 
 NEGLIGIBLE_EIGENVALUE = 1e-10
-_LANCZOS_BLOCK = 16
+_LANCZOS_BLOCK = 24
 _RESIDUAL = 1e-6
 
 
@@ -34,7 +34,7 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
     """
     xp, size, step = backend.xp, len(matrix), _LANCZOS_BLOCK
     capacity = size // 2 // step * step
-    first_check = max(3 * count, 4 * step)
+    first_check = max(int(3.6 * count), 4 * step)
     if capacity >= first_check:
         noise = backend.asarray(np.random.default_rng(0).standard_normal((step + 1) * size))
         basis, projected = xp.empty((capacity, size)), xp.zeros((capacity, capacity))
@@ -44,8 +44,10 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
             basis[end - step : end] = block
             known = basis[:end]
             image = block @ matrix
-            projected[end - step : end, :end] = overlap = image @ known.T
-            image -= overlap @ known
+            # The image overlaps only the last two blocks, but for rounding, which goes below.
+            recent = slice(max(end - 2 * step, 0), end)
+            projected[end - step : end, recent] = overlap = image @ basis[recent].T
+            image -= overlap @ basis[recent]
             if end >= next_check:
                 next_check = end + max(step, end // 5)
                 values, mixes = xp.linalg.eigh(projected[:end, :end], UPLO="L")

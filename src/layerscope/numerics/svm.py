@@ -97,7 +97,7 @@ def predict_svm(backend: Backend, svm: Svm, rows: Array) -> Array:
 
     def winners(block: slice) -> Array:
         scaled = scaled_with_norms(backend, rows[block], svm.scaling, "float32")
-        queries = as_queries(scaled, -1).T
+        queries = xp.ascontiguousarray(as_queries(scaled, -1).T)
         # pull[a, b, t] is what class a's vectors add to its side against b, for row t.
         pull = xp.zeros((classes, classes, len(scaled)), dtype="float32")
         for label, own in enumerate(owned):

@@ -44,14 +44,14 @@ class Kernel:
 
     def restrict(self, members: Array) -> Array:
         """Gather, once for all rounds, what `sums` needs of the problems' rows."""
-        return self.rows[members]
+        return self.backend.xp.ascontiguousarray(self.rows[members].swapaxes(1, 2))
 
     def sums(self, chosen: Array, weights: Array, restricted: Array) -> Array:
         backend = self.backend
         queries = as_queries(self.rows[chosen], -1)
-        blocks = backend.blocks(restricted.shape[1], 8 * weights.size, at_least=64)
+        blocks = backend.blocks(restricted.shape[2], 8 * weights.size, at_least=64)
         parts = backend.map(
-            lambda block: gaussian_sums(backend, queries, weights, restricted[:, block]), blocks
+            lambda block: gaussian_sums(backend, queries, weights, restricted[..., block]), blocks
         )
         return backend.xp.concatenate(parts, axis=1)
 

@@ -33,7 +33,7 @@ def read_labels(labels: Any, split: str) -> np.ndarray:
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
             raise _missing(split, int(np.argmin(np.isfinite(labels))))
-        if (labels == np.round(labels)).all() and np.abs(labels).max() < 2.0**15 * 2.0**38:
+        if (labels == np.round(labels)).all() and float(np.abs(labels).max()) < 2.0**53:
             return labels.astype(np.int64)
         if len(np.unique(labels)) > max(len(labels) // 2, 20):
             raise LayerscopeError(f"The {split} labels look like measurements, not classes.")

@@ -31,10 +31,9 @@ class Study:
     def __init__(
         self, features: Features, backend: Backend, seed: int, max_rows: int | None, svm_c: Any
     ) -> None:
-        if not isinstance(seed, Integral) or seed < 0:
-            raise LayerscopeError(f"seed must be a whole number from 0, not {seed!r}.")
-        if max_rows is not None and (not isinstance(max_rows, Integral) or max_rows < 2):
-            raise LayerscopeError(f"max_rows must be a whole number from 2, not {max_rows!r}.")
+        _check_whole("seed", seed, 0)
+        if max_rows is not None:
+            _check_whole("max_rows", max_rows, 2)
         self.backend, self.seed, self.svm_c = backend, seed, svm_c
         self._layers = {"train": features.train, "test": features.test}
         self._keys = _matching_layers(features)
@@ -98,6 +97,11 @@ class Study:
             names = [self.labels.classes[label] for label in untested]
             notes.append(f"No test row has these classes: {_some(names)}.")
         return notes
+
+
+def _check_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise LayerscopeError(f"{name} must be a whole number from {least}, not {value!r}.")
 
 
 def _some(names: list[str]) -> str:
