@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from layerscope.benchmarks import harness, parity, peers
+from layerscope.benchmarks import gpu_probes, harness, parity, peers
 from layerscope.benchmarks.harness import Contender, compare, markdown_table
 from layerscope.benchmarks.inputs import synthetic_features
 from layerscope.benchmarks.probes import agrees, benchmark_probes
@@ -63,3 +63,14 @@ def test_parity_covers_every_probe_and_notices_a_difference(monkeypatch):
     monkeypatch.setattr(parity, "PROBE_NAMES", ["contraction"])
     monkeypatch.setattr(STAND_IN, "sqrt", lambda squares, **_: squares)
     assert not parity.check_parity("cuda", train=150, test=100)[0]["agrees"]
+
+
+@pytest.mark.usefixtures("stand_in")
+def test_the_gpu_lines_run_on_the_stand_in(monkeypatch):
+    monkeypatch.setattr(kpca, "DIMENSIONS", (2,))
+    # torch cannot read the stand-in's arrays.
+    monkeypatch.setattr(harness, "is_installed", lambda _: False)
+    small = synthetic_features(80, 20, 4, 2)
+    lines = list(gpu_probes.gpu_measurements(small, small))
+    assert [bool(line.seconds) for line in lines if line.tool == harness.OURS] == [True] * 3
+    assert "| torch.cdist + topk | missing |" in markdown_table(lines)

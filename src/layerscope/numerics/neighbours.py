@@ -50,7 +50,7 @@ def nearest(
     available = len(references) - among_themselves
     search = _Search(backend, queries, references, scaling, min(k, available), among_themselves)
     indices = xp.empty((len(queries), search.k), dtype="int64")
-    squared = xp.empty((len(queries), search.k))
+    squared = xp.full((len(queries), search.k), xp.inf)
 
     # The rounding bound grows with the width, and so must the room for doubt.
     length = search.k + 2 + references.shape[1] // 256
@@ -128,44 +128,54 @@ def _rank(search: _Search, which: Array, candidates: Array) -> tuple[Array, Arra
 
 
 def _search_in_float64(search: _Search, doubtful: Array, indices: Array, squared: Array) -> None:
-    """Rank every reference that rounding could have kept out of the first k."""
+    """Rank every reference that rounding could have kept out of the first k.
+
+    Rows are sorted by their height along one direction. No neighbour differs more in height
+    than the distance found so far, so a tight cluster is searched apart from the rest.
+    """
     backend, xp = search.backend, search.backend.xp
     needed = search.k + search.among_themselves
-    references = scaled_with_norms(backend, search.references, search.scaling, "float64")
-    kept = _first_copies(backend, search.references, references[:, -1], search.scaling, needed)
-    if len(kept) < len(references):
-        references = references[kept]
+    heights = _heights(search, search.references)
+    kept = _first_copies(search, xp.argsort(heights, kind="stable"), needed)
+    references = scaled_with_norms(backend, search.references[kept], search.scaling, "float64")
+
+    own = _heights(search, search.queries[doubtful])
+    order = xp.argsort(own, kind="stable")
+    doubtful, own = doubtful[order], own[order]
+    rounding = 1e-9 * references[:, -1].max() ** 0.5
+    reach = squared[doubtful, -1] ** 0.5 * (1 + 1e-9) + rounding
+    starts = backend.to_host(xp.searchsorted(heights[kept], own - reach, side="left"))
+    stops = backend.to_host(xp.searchsorted(heights[kept], own + reach, side="right"))
 
     def settle(block: slice) -> None:
-        which = doubtful[block]
+        which, window = doubtful[block], slice(int(starts[block].min()), int(stops[block].max()))
         queries = scaled_with_norms(backend, search.queries[which], search.scaling, "float64")
-        tile = as_queries(queries) @ references.T
+        tile = as_queries(queries) @ references[window].T
         farthest = xp.abs(xp.partition(tile, needed - 1, axis=1)[:, needed - 1])
         farthest += 3 * product_error(references, queries[:, -1], farthest**0.5)
         count = int((tile <= farthest[:, None]).sum(axis=1).max())
-        candidates = kept[xp.argpartition(tile, count - 1, axis=1)[:, :count]]
+        candidates = kept[window][xp.argpartition(tile, count - 1, axis=1)[:, :count]]
         indices[which], squared[which] = _rank(search, which, candidates)
 
     backend.map(settle, backend.blocks(len(doubtful), 16 * len(references), at_least=16))
 
 
-def _first_copies(
-    backend: Backend, rows: Array, norms: Array, scaling: Scaling, copies: int
-) -> Array:
-    """Return the rows that can be a neighbour: of identical ones, only the first few can."""
-    xp = backend.xp
-    position = xp.arange(len(rows))
-    ordered = xp.sort(norms)
-    if not bool((ordered[copies:] == ordered[:-copies]).any()):
-        return position
-    # Sorting along a random direction puts identical rows side by side, in their own order.
-    direction = backend.asarray(np.random.default_rng(0).standard_normal(rows.shape[1]))
-    blocks = backend.blocks(len(rows), 8 * rows.shape[1])
-    heights = backend.map(lambda block: (scaling(rows[block]) * direction).sum(axis=1), blocks)
-    order = xp.argsort(xp.concatenate(heights), kind="stable")
-    step = listed_distances(backend, rows, order[1:], rows, order[:-1, None], scaling.factor)
+def _heights(search: _Search, rows: Array) -> Array:
+    """Project on a fixed direction. A matrix product could round identical rows differently."""
+    backend, width = search.backend, rows.shape[1]
+    direction = np.random.default_rng(0).standard_normal(width)
+    unit = backend.asarray(direction / np.linalg.norm(direction))
+    blocks = backend.blocks(len(rows), 8 * width)
+    parts = backend.map(lambda block: (search.scaling(rows[block]) * unit).sum(axis=1), blocks)
+    return backend.xp.concatenate(parts)
+
+
+def _first_copies(search: _Search, order: Array, copies: int) -> Array:
+    """Drop all but the first few of identical rows, which `order` puts side by side."""
+    backend, xp, rows = search.backend, search.backend.xp, search.references
+    step = listed_distances(backend, rows, order[1:], rows, order[:-1, None], search.scaling.factor)
     group = xp.concatenate([xp.zeros(1, dtype="int64"), xp.cumsum(step[:, 0] > 0)])
-    return xp.sort(order[position - xp.searchsorted(group, group) < copies])
+    return order[xp.arange(len(rows)) - xp.searchsorted(group, group) < copies]
 
 
 def vote(backend: Backend, labels: Array, classes: int, weights: Array | None = None) -> Array:

@@ -29,7 +29,7 @@ class Linear(Probe):
 
     @staticmethod
     def cost(size: Size) -> float:
-        return 100.0 * size.train * (size.width + 50) * (size.classes + 10)
+        return size.train * (size.width + 50.0) * (size.classes + 10) * min(50 + size.width, 300)
 
 
 PROBE = Linear

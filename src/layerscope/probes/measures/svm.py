@@ -64,7 +64,7 @@ class GaussianSvm(Probe):
 
     @staticmethod
     def cost(size: Size) -> float:
-        entries = size.train * (size.train + size.test)
+        entries = size.train * (size.train + size.test) / 2
         voting = size.test * size.classes * (size.train + 20 * size.classes)
         return entries * (size.width + 30) + voting + 2e5 * size.classes**2
 
