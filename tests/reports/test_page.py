@@ -176,6 +176,11 @@ def test_a_new_report_removes_its_old_figures_and_no_other_file(tmp_path):
     assert set(files(tmp_path)) == {*FILES, *own, "figures/index.json"}
 
 
+def test_a_list_among_the_parameters_is_one_cell(tmp_path):
+    write_report([Run("m", "model", params={"rates": [0.1, 0.2]})], tmp_path)
+    assert pd.read_csv(tmp_path / "runs.csv")["rates"][0] == "[0.1, 0.2]"
+
+
 def test_the_numbers_for_dvc(tmp_path):
     best = trial(8, 4, 0.7, validated=0.9, probed=model("m", [0.1]).results)
     best.results.table["metric"] = best.results.table["metric"].str.replace("linear", "nn")

@@ -41,7 +41,10 @@ def write_exports(runs: list[Run], sections: list[Section], folder: Path) -> Non
 
     depth, described = [], []
     for run in runs:
-        row = {**dict(sorted(run.params.items())), **dict(sorted(run.scores.items()))}
+        row = {
+            name: str(value) if isinstance(value, list | dict) else value
+            for name, value in [*sorted(run.params.items()), *sorted(run.scores.items())]
+        }
         if run.results is not None:
             curves = Curves(run.results)
             by_layer = curves("nn_accuracy"), curves("svm_accuracy"), curves.kpca_error()
