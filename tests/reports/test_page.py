@@ -79,6 +79,7 @@ def test_published_numbers_stand_only_beside_the_same_data(dataset, published):
     page = render_report(runs)
     assert ("published" in page.lower()) == published
     assert ("88.0%" in page) == published
+    assert ("no replication" in page) != published
 
 
 def test_an_unfinished_trial_is_a_gap_and_a_marked_row():

@@ -153,7 +153,7 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
     section = Section(
         f"Oyallon (2017) on {cohort.name}",
         f"{cohort.dataset}-{cohort.params['recipe']}-{cohort.params['budget']}",
-        notes=_no_replication(cohort.dataset, ("cifar10", "cifar100")),
+        headlines=_no_replication(cohort.dataset, ("cifar10", "cifar100")),
         verdicts=oyallon_verdicts(cohort),
         minor=not drawn,
     )
@@ -184,13 +184,12 @@ def _oyallon(cohort: OyallonCohort, drawn: bool) -> Section:
 
 def _montavon(cohort: MontavonCohort, drawn: bool) -> Section:
     charts = list(montavon_charts(cohort)) if drawn else []
-    notes = _no_replication(cohort.dataset, ("mnist",))
-    notes += dict.fromkeys(note for run in cohort.runs if run.results for note in run.results.notes)
+    notes = dict.fromkeys(note for run in cohort.runs if run.results for note in run.results.notes)
     return Section(
         f"Montavon et al. (2010) on {cohort.name}",
         cohort.name,
-        [tally(cohort.runs, "network")],
-        notes=notes + (_not_drawn(charts, MONTAVON_FIGURES) if drawn else []),
+        [tally(cohort.runs, "network"), *_no_replication(cohort.dataset, ("mnist",))],
+        notes=list(notes) + (_not_drawn(charts, MONTAVON_FIGURES) if drawn else []),
         verdicts=montavon_verdicts(cohort),
         charts=charts,
         tables=[montavon_table(cohort.runs)],

@@ -2,11 +2,12 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerscope.reports.cohorts import NETWORKS, TRAININGS, Cell, best_trial
+from layerscope.reports.cohorts import NETWORKS, TRAININGS, Cell, best_trial, sharing
 from layerscope.reports.curves import ACCURACIES, Curves
 from layerscope.reports.findings import accuracies_by_probe, leading_accuracy
 from layerscope.reports.published import PUBLISHED, PUBLISHED_BUDGET
@@ -99,8 +100,9 @@ def sweep_table(trials: list[Run]) -> Table:
 
 
 def montavon_table(runs: list[Run]) -> Table:
+    order = list(product(NETWORKS, TRAININGS))
     rows = []
-    for run in runs:
+    for run in sorted(runs, key=lambda run: order.index(sharing("network", "training")(run))):
         cells = {
             "Network": NETWORKS[run.params["network"]],
             "Training": TRAININGS[run.params["training"]],
