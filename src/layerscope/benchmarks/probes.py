@@ -173,8 +173,13 @@ def _probe(features: Features, probes: Iterable[str]) -> Any:
 
 
 def _warm_up() -> None:
-    """Load the compiled kernels, as the peers' imports are loaded, before any timing."""
-    _probe(synthetic_features(600, 100, 8, 2), ("knn", "boundary", "svm", "kpca"))
+    """Load our compiled kernels and the peers' modules before any timing."""
+    tiny = synthetic_features(600, 100, 8, 2)
+    for name, work in WORKS.items():
+        _probe(tiny, work.probes)
+        for peer in [] if name == "kpca" else work.peers(tiny):
+            if is_installed(peer.needs):
+                peer.run()
 
 
 def _digits(mnist: tuple[np.ndarray, np.ndarray] | None) -> Features:
