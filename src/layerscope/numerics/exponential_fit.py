@@ -32,7 +32,7 @@ def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
         errors = fitted - targets
         gradient = (fitted * errors) @ bases.swapaxes(1, 2)
         # The true curvature is p(2p − y), which is negative where a member's p is below 1/2.
-        curvature = fitted * xp.maximum(fitted + errors, 0.25 * fitted)
+        curvature = fitted * xp.maximum(fitted + errors, 0.02 * fitted)
         scale = damping * (curvature.sum(axis=2) + 1e-30)
         hessians = weighted_grams(backend, rows, curvature) + scale[..., None, None] * identity
         trial = weights - xp.linalg.solve(hessians, gradient[..., None])[..., 0]
