@@ -21,8 +21,8 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
 
 def without_credentials(text: object) -> str:
     """Drop the user name and password from every URI in `text`."""
-    text = re.sub(r"(?<=://)\S*@", "", str(text))
-    return re.sub(r"(?i)\b(password|token)=[^\s&]+", r"\1=***", text)
+    text = re.sub(r"(?i)\b(password|token)=[^\s&]+", r"\1=***", str(text))
+    return re.sub(r"(?<=://)\S*@", "", text)
 
 
 @contextmanager

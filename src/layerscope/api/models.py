@@ -181,7 +181,6 @@ def _paths(feeds: dict[str, Feed]) -> dict[str, np.ndarray | None]:
 
 def _trace_samples(results: ProbeResults, feeds: dict[str, Feed], seed: int) -> None:
     """Turn positions among the captured rows into the user's indices and file paths."""
-    samples, paths = results.samples, _paths(feeds)
     for split, data in feeds.items():
         if data.rows is None:
             results.notes.append(f"The {split} data is a stream: `index` counts rows as they came.")
@@ -191,15 +190,7 @@ def _trace_samples(results: ProbeResults, feeds: dict[str, Feed], seed: int) -> 
                 f"A stratified sample of {len(data.rows):,} of the {data.available:,} {split} "
                 f"rows was probed (seed {seed})."
             )
-        selections = {"": samples["split"] == split}
-        if split == "train":
-            selections["neighbour_"] = samples["neighbour_index"].notna()
-        for prefix, selected in selections.items():
-            rows = data.rows[samples.loc[selected, f"{prefix}index"].to_numpy(np.int64)]
-            samples.loc[selected, f"{prefix}index"] = rows
-            if (files := paths[split]) is not None:
-                samples[f"{prefix}source"] = samples[f"{prefix}source"].astype(object)
-                samples.loc[selected, f"{prefix}source"] = files[rows]
+        results.trace_samples(split, data.rows, file_paths(data))
 
 
 def _picture(

@@ -2,6 +2,7 @@
 
 import typer
 
+from layerscope.cli.benchmark import benchmark, gpu_check
 from layerscope.cli.probe import probe
 from layerscope.cli.project import init, preset
 from layerscope.cli.report import report
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (probe, report, init, preset, ui):
+for command in (probe, report, init, preset, ui, benchmark, gpu_check):
     app.command()(command)
 
 

@@ -139,10 +139,18 @@ def _per_lane(per_channel: Any, x: Tensor) -> Array:
     return np.tile(np.asarray(per_channel, np.float32), x.shape[3])
 
 
+def _use_torchs_thread_count() -> None:
+    threads = torch.get_num_threads()
+    numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+    # When Numba starts, it sets the count of the OpenMP pool that the two share.
+    if torch.get_num_threads() != threads:
+        torch.set_num_threads(threads)
+
+
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, norm: Any, k: int, dropout: float) -> Tensor:
-        numba.set_num_threads(min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+        _use_torchs_thread_count()
         rows, sums = _as_lanes(x), _empty_sums(x)
         _moments(rows, sums)
         mean, mean_square = _channel_means(sums, x)

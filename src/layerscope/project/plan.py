@@ -36,7 +36,7 @@ def rectified_channels(width: int, degree: float) -> int:
 
 def default_rate(recipe: str, steps: int) -> float:
     """`fast` takes steps relative to the weights' norm, so a longer run needs smaller ones."""
-    return PAPER_RATE if recipe == "paper" else round(min(0.05, 2 / math.sqrt(steps)), 4)
+    return PAPER_RATE if recipe == "paper" else round(min(0.06, 3 / math.sqrt(steps)), 4)
 
 
 def plain_settings(

@@ -4,46 +4,56 @@ DVC does not follow imports, and an installed package has no `src/` to list as a
 So the `check` stage writes a hash of these per stage, and DVC watches that.
 """
 
+import ast
 import sys
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError
-from layerscope.project.fingerprints import code_digest, content_digest, text_digest
+from layerscope.project.fingerprints import PACKAGE, content_digest, source_files, text_digest
 from layerscope.project.paths import users_path
 from layerscope.project.prepared import read_prepared
 from layerscope.project.schema import Model, Params, Source
 
-EVERY_STAGE = ("console", "errors", "files", "project", "probes/names", "datasets/catalogue")
-TRACKING = ("tracking", "results", "runs")
-TRAINING = ("pipeline", "training", "networks", "devices", "datasets", "splits", *TRACKING)
-STAGE_CODE = {
-    "data": ("datasets", "splits"),
-    "sweep": TRAINING,
-    "train": TRAINING,
-    "features": (*TRAINING, "capture", "api", "feature_files"),
-    "probes": (
-        "pipeline",
-        "probes",
-        "numerics",
-        "api",
-        "training",
-        "splits",
-        "feature_files",
-        "results",
-        "datasets",
-        "reports/findings",
-    ),
-    "report": ("reports", "pipeline", *TRACKING),
+# Beyond what a stage imports: the probes are found by name, and the report has templates.
+STAGES = {
+    "data": (),
+    "sweep": (),
+    "train": (),
+    "features": (),
+    "probes": ("probes",),
+    "report": ("reports",),
 }
+
+
+def stage_code(stage: str) -> list[Path]:
+    """Return the stage's module and all of layerscope that it imports, however indirectly."""
+    found: set[Path] = set()
+    pending = [path for name in (f"stages/{stage}", *STAGES[stage]) for path in source_files(name)]
+    while pending:
+        if (path := pending.pop()) not in found:
+            found.add(path)
+            pending += _imports(path) if path.suffix == ".py" else []
+    return sorted(found)
+
+
+@cache
+def _imports(path: Path) -> list[Path]:
+    files = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.ImportFrom) and str(node.module).startswith("layerscope."):
+            module = PACKAGE.joinpath(*str(node.module).split(".")[1:])
+            for name in (module, *(module / alias.name for alias in node.names)):
+                files += [name.with_suffix(".py"), name / "__init__.py"]
+    return list(filter(Path.is_file, files))
 
 
 def stamps(params: Params) -> dict[str, dict[str, Any]]:
     content: dict[str, dict[str, Any]] = {
-        stage: {"code": code_digest((f"stages/{stage}", *EVERY_STAGE, *code))}
-        for stage, code in STAGE_CODE.items()
+        stage: {"code": text_digest(stage_code(stage))} for stage in STAGES
     }
     content["data"]["sets"] = {
         name: _data_origin(name, source) for name, source in params.used_data().items()

@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from json import JSONDecodeError
 from pathlib import Path
 from typing import Any, Self
 
@@ -31,11 +32,11 @@ class Store:
         return self.find(fingerprint) or self.kept / fingerprint
 
     def work(self, fingerprint: str) -> Path:
-        """The place for checkpoints. It outlives an interruption, and goes once there is a result."""
+        """For checkpoints. It outlives an interruption, and goes once there is a result."""
         return self.kept / "work" / fingerprint
 
     def make(self, fingerprint: str, write: Callable[[Path], None]) -> None:
-        """Have `write` fill a folder, unless the result exists or another process makes it first."""
+        """Have `write` fill a folder, unless the result exists or another process makes it."""
         work = self.work(fingerprint)
         work.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(work.with_suffix(".lock")):
@@ -46,8 +47,7 @@ class Store:
             result.mkdir(parents=True)
             write(result)
             sizes = {file.name: file.stat().st_size for file in sorted(result.iterdir())}
-            # Provenance varies between runs, and the manifest must not.
-            write_json(result / MANIFEST, {"sizes": sizes | {"provenance.json": None}})
+            write_json(result / MANIFEST, {"sizes": sizes})
             remove(self.kept / fingerprint)
             result.rename(self.kept / fingerprint)
             remove(work)
@@ -72,12 +72,11 @@ class Store:
 
 def _is_whole(folder: Path) -> bool:
     """An interrupted `dvc pull` or `dvc checkout` can leave part of a result."""
-    if not (folder / MANIFEST).is_file() or not (folder / MANIFEST).stat().st_size:
+    try:
+        sizes = read_json(folder / MANIFEST)["sizes"]
+        return all((folder / name).stat().st_size == size for name, size in sizes.items())
+    except (FileNotFoundError, NotADirectoryError, JSONDecodeError):
         return False
-    return all(
-        (folder / name).is_file() and size in (None, (folder / name).stat().st_size)
-        for name, size in read_json(folder / MANIFEST)["sizes"].items()
-    )
 
 
 def _copy_unless_whole(source: Path, target: Path) -> None:

@@ -1,5 +1,6 @@
 """One module per DVC stage. Each runs as `python -m layerscope.stages.NAME` in a project."""
 
+import os
 from collections.abc import Callable
 
 from filelock import FileLock
@@ -11,6 +12,9 @@ from layerscope.project.schema import Params
 
 
 def run_stage(main: Callable[[Params], None]) -> None:
+    # By default an OpenMP thread spins for milliseconds while it waits. On a machine that has
+    # other work to do, that makes training tens of times slower.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     with exit_on_user_error():
         params = load_params()
         RESULTS.mkdir(exist_ok=True)

@@ -125,7 +125,7 @@ def _best_rate(
         try:
             for progress in fit(network[:-1], task, recipe, work / f"{index}.pt", on_step):
                 own = as_curves(progress.epochs)
-                curves |= {f"rate_{index + 1}/{name}": curve for name, curve in own.items()}
+                curves.update({f"rate_{index + 1}/{name}": own[name] for name in own})
         except DivergedError:
             continue
         candidate = replace(

@@ -51,7 +51,7 @@ class Muon(Optimizer):
     torch's Muon takes only matrices, one at a time. Here layers of one shape move together.
     """
 
-    def __init__(self, filters: Iterable[Tensor], rate: float, momentum: float = 0.8) -> None:
+    def __init__(self, filters: Iterable[Tensor], rate: float, momentum: float = 0.85) -> None:
         by_shape: dict[torch.Size, list[Tensor]] = {}
         for weight in filters:
             by_shape.setdefault(weight.shape, []).append(weight)

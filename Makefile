@@ -1,0 +1,28 @@
+# Uses uv if it is on PATH, and otherwise installs it under .tools.
+UV := $(or $(shell command -v uv),.tools/bin/uv)
+RUN := $(UV) run --locked
+
+.PHONY: repro test lint install
+
+repro: | $(UV)
+	@test -e .git || $(RUN) dvc config --local core.no_scm true
+	$(RUN) dvc repro
+	@echo "Report:  reports/report.html"
+	@echo "UIs:     $(UV) run layerscope ui"
+
+test: | $(UV)
+	$(RUN) pytest -n 2
+
+lint: | $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+# With every extra, the servers that some tests need, and the benchmark's peers.
+install: | $(UV)
+	$(UV) sync --locked --all-extras --all-groups
+
+.tools/bin/uv:
+	python3 -m venv .tools
+	.tools/bin/pip install --quiet --disable-pip-version-check uv

@@ -1,0 +1,185 @@
+"""The trainer against plain PyTorch, with a DataLoader and torchvision's transforms."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
+from torchvision import transforms
+
+from layerscope.benchmarks.harness import Contender, Measurement, compare
+from layerscope.datasets.image_set import ImageSet
+from layerscope.devices import keep_freed_memory
+from layerscope.networks.plain import plain_network
+from layerscope.project.cost import plain_work
+from layerscope.project.plan import plain_settings
+from layerscope.project.schema import Cell
+from layerscope.training.loop import fit
+from layerscope.training.oyallon import prepare
+from layerscope.training.settings import PlainSettings
+
+CPU_STEPS, GPU_STEPS = 20, 200
+BATCH_SIZE = 128
+
+
+def random_images(rows: int) -> ImageSet:
+    """The time of a step does not depend on what the images show."""
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(rows, 3, 32, 32), dtype=np.uint8)
+    labels = random.integers(10, size=rows)
+    return ImageSet("random", list("0123456789"), pixels, labels, pixels[:1], labels[:1], True)
+
+
+def training_measurements(
+    device: torch.device, widths: tuple[int, ...] = (16, 32), steps: int | None = None
+) -> Iterator[Measurement]:
+    """Time the `paper` recipe. Both sides have run an epoch before, and share one allocator."""
+    keep_freed_memory()
+    on_gpu = device.type == "cuda"
+    steps = steps or (GPU_STEPS if on_gpu else CPU_STEPS)
+    images = random_images(steps * BATCH_SIZE)
+    for width in widths:
+        for degree in (0.5, 1.0):
+            settings = _paper_settings(images, width, degree)
+            with TemporaryDirectory() as work:
+                ours = _our_epochs(settings, images, device, Path(work))
+                loaders = {0, min(8, (os.cpu_count() or 1) // 2)}
+                theirs = [_plain_epochs(settings, images, device, count) for count in loaders]
+                for epochs in (ours, *theirs):
+                    next(epochs)
+                yield from compare(
+                    f"{steps} training steps, K = {width}, degree {degree:g}, {device.type}",
+                    ours.__next__,
+                    [Contender("plain PyTorch", epochs.__next__) for epochs in theirs],
+                    partial(_same_gradients, settings),
+                    target=5 if on_gpu else 2,
+                )
+
+
+def share_of_matrix_rate(device: torch.device, width: int, side: int) -> list[Measurement]:
+    """Time training against the same arithmetic done as one kind of large bfloat16 product."""
+    steps = GPU_STEPS if device.type == "cuda" else 1
+    images = random_images(steps * BATCH_SIZE)
+    settings = _paper_settings(images, width, 1.0)
+    flops = plain_work(settings, [3, 32, 32])[0] * steps / settings.steps
+    matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16)
+
+    def products() -> float:
+        for _ in range(max(1, round(flops / (2 * side**3)))):
+            product = matrix @ matrix
+        return product[0, 0].item()
+
+    with TemporaryDirectory() as work:
+        ours = _our_epochs(settings, images, device, Path(work))
+        next(ours)
+        peer = Contender("the same arithmetic as matrix products", products)
+        title = f"{steps} training steps, K = {width}, {device.type}"
+        lines = compare(title, ours.__next__, [peer], np.equal, target=0.5)
+    return [replace(line, agrees=None) for line in lines]
+
+
+def _paper_settings(images: ImageSet, width: int, degree: float) -> PlainSettings:
+    # The whole budget, so that the trainer compiles as it would for a real run.
+    cell = Cell(recipe="paper", width=width, degree=degree, validation=0, learning_rate=0.01)
+    return plain_settings(cell, len(images.train_labels))[0]
+
+
+def _our_epochs(
+    settings: PlainSettings, images: ImageSet, device: torch.device, work: Path
+) -> Iterator[object]:
+    return fit(*prepare(settings, images, device), work / "checkpoint.pt")
+
+
+class _PartialReLU(nn.Module):
+    def __init__(self, k: int) -> None:
+        super().__init__()
+        self.k = k
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.cat([x[:, : self.k].relu(), x[:, self.k :]], dim=1)
+
+
+class _Pictures(Dataset):
+    """What `torchvision.datasets.CIFAR10` does with its array."""
+
+    def __init__(self, images: ImageSet) -> None:
+        self.pixels = images.train_images.transpose(0, 2, 3, 1).copy()
+        self.labels = images.train_labels
+        self.transform = transforms.Compose(
+            [
+                transforms.RandomCrop(32, padding=2, padding_mode="reflect"),
+                transforms.RandomHorizontalFlip(),
+                transforms.ToTensor(),
+                transforms.Normalize([0.5] * 3, [0.29] * 3),
+            ]
+        )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.transform(Image.fromarray(self.pixels[index])), self.labels[index]
+
+
+def textbook_network(width: int, k: int, dropout: float) -> nn.Sequential:
+    """The 13 layers from torch's own modules. It shares no code with `plain_network`."""
+    layers: list[nn.Module] = []
+    for block in range(1, 14):
+        inputs, stride = 3 if block == 1 else width, 2 if block in (6, 10) else 1
+        layers += [
+            nn.Conv2d(inputs, width, 3, stride, 1, bias=False),
+            nn.BatchNorm2d(width, eps=1e-3, affine=False),
+            nn.ReLU(inplace=True) if block == 1 or k == width else _PartialReLU(k),
+        ]
+        layers += [nn.Dropout(dropout)] if block % 2 and block > 1 else []
+    head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, 10, bias=False)
+    return nn.Sequential(*layers, *head)
+
+
+def _plain_epochs(
+    settings: PlainSettings, images: ImageSet, device: torch.device, workers: int
+) -> Iterator[float]:
+    network = textbook_network(settings.width, settings.k, 0.4).to(device)
+    optimiser = torch.optim.SGD(
+        network.parameters(), settings.learning_rate, 0.9, weight_decay=2e-4
+    )
+    loader = DataLoader(
+        _Pictures(images),
+        BATCH_SIZE,
+        shuffle=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+        pin_memory=device.type == "cuda",
+    )
+    while True:
+        for inputs, labels in loader:
+            logits = network(inputs.to(device, non_blocking=True))
+            loss = nn.functional.cross_entropy(logits, labels.to(device, non_blocking=True))
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+        yield loss.item()
+
+
+def _same_gradients(settings: PlainSettings, *_: object) -> bool:
+    """The timed runs draw different random numbers, so compare one step that draws none."""
+    torch.manual_seed(0)
+    ours = plain_network(3, 10, settings.width, settings.k)
+    theirs = textbook_network(settings.width, settings.k, 0.0)
+    nn.utils.vector_to_parameters(
+        nn.utils.parameters_to_vector(ours.parameters()), theirs.parameters()
+    )
+    inputs, labels = torch.randn(8, 3, 32, 32), torch.randint(10, (8,))
+    gradients = []
+    for network in (ours, theirs):
+        nn.functional.cross_entropy(network(inputs), labels).backward()
+        gradients.append(torch.cat([w.grad.flatten() for w in network.parameters()]))  # type: ignore[union-attr]
+    # A ReLU input within rounding of zero may fall on either side.
+    return bool((gradients[0] - gradients[1]).norm() <= 0.02 * gradients[1].norm())

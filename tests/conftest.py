@@ -1,0 +1,57 @@
+import os
+import shutil
+import socket
+
+import pytest
+from filelock import FileLock
+
+# Tests run side by side, where a spinning OpenMP thread starves the others.
+os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+os.environ["DVC_NO_ANALYTICS"] = "1"
+for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OPTUNA_STORAGE", "DVC_ROOT"):
+    os.environ.pop(variable, None)
+
+from tests.projects import Project  # noqa: E402
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.skipped and os.environ.get("CI") and item.get_closest_marker("servers"):
+        report.outcome = "failed"
+        report.longrepr = f"CI must not skip this test: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def only_loopback(monkeypatch):
+    lookup = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        assert host in (None, "127.0.0.1", "localhost", "::1", socket.gethostname()), host
+        return lookup(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory, worker_id):
+    """A tiny project after one real `dvc repro`, made once for all test processes. Read only."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "finished"
+    with FileLock(f"{folder}.lock"):
+        if not (folder / "done").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            project = Project.create(folder)
+            project.repro()
+            project.commit()
+            (folder / "done").touch()
+    return Project(folder)
+
+
+@pytest.fixture
+def project(finished, tmp_path):
+    """A copy of it in another place, with spaces and accents in the path."""
+    folder = tmp_path / "mon projet d'été"
+    shutil.copytree(finished.folder, folder)
+    return Project(folder)

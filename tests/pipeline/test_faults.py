@@ -1,0 +1,121 @@
+import resource
+import shutil
+import signal
+import sys
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.projects import Project
+from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
+
+LONG = {"data": "stripes", "recipe": "paper", "epochs": 60, "batch_size": 16, "depth": 7}
+SWEEP = [sys.executable, "-m", "layerscope.stages.sweep"]
+
+
+def long_sweep(project):
+    project.edit("sweeps", {"long": LONG | {"width": 4, "grid": {"degree": [0.25, 0.5, 1]}}})
+    return project
+
+
+def checkpoints(work):
+    with suppress(FileNotFoundError):
+        return {(path, path.stat().st_mtime_ns) for path in work.rglob("checkpoint.pt")}
+    return set()
+
+
+@pytest.fixture(scope="module")
+def unbroken(finished, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken") / "project"
+    project = long_sweep(Project(shutil.copytree(finished.folder, folder)))
+    project.stage("sweep")
+    return project.results("sweep")
+
+
+def test_interruptions_of_each_kind_end_in_the_same_weights(project, unbroken):
+    long_sweep(project)
+    work = project.folder / ".layerscope/store/sweep/work"
+
+    def interrupt(how):
+        seen = checkpoints(work)
+        process = project.start(*SWEEP, start_new_session=True)
+        wait_for(lambda: any(r.info.status == "RUNNING" for r in project.runs()))
+        wait_for(lambda: checkpoints(work) - seen)
+        how(process)
+        # The pipe closes only once every worker has gone too.
+        return process.communicate()[0], process.returncode
+
+    output, status = interrupt(lambda driver: kill_group(driver, signal.SIGINT))
+    assert (status, "Traceback" in output) == (130, False), output
+    assert not [run for run in project.runs() if run.info.status == "RUNNING"]
+    interrupt(lambda driver: driver.kill())
+
+    def kill_worker(driver):
+        children = psutil.Process(driver.pid).children()
+        next(child for child in children if "spawn_main" in " ".join(child.cmdline())).kill()
+
+    assert interrupt(kill_worker)[1] == 0
+    assert project.results("sweep") == unbroken
+    project.repro()
+    project.check_views()
+
+
+def test_training_outlives_the_tracking_server_and_the_next_run_catches_up(project, tmp_path):
+    port, backend = free_port(), f"sqlite:///{tmp_path / 'server.db'}"
+    long_sweep(project).variables["MLFLOW_TRACKING_URI"] = f"http://{HOST}:{port}"
+    with mlflow_server(backend, tmp_path, port):
+        process = project.start(*SWEEP)
+        wait_for(lambda: project.client().get_experiment_by_name("layerscope") and project.runs())
+    output = process.communicate()[0]
+    assert (process.returncode, output.count("Training goes on")) == (0, 1), output
+    with mlflow_server(backend, tmp_path, port):
+        assert "Training" not in project.repro()
+        project.check_views()
+
+
+def test_a_failed_write_leaves_nothing_that_passes_for_a_result(project, finished):
+    """A limit on file size fails a write half way, as a full disk does."""
+    shutil.rmtree(project.folder / "results/features")
+    shutil.rmtree(project.folder / ".layerscope/store/features")
+    with project.start(
+        *[sys.executable, "-m", "layerscope.stages.features"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)),
+    ) as process:
+        output = process.communicate()[0]
+    assert (process.returncode, "Traceback" in output) == (1, False), output
+    assert not list(project.folder.rglob("features.npz"))
+    project.stage("features")
+    assert project.results("features") == finished.results("features")
+
+
+@pytest.mark.servers
+def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
+    project, unbroken, tmp_path
+):
+    pytest.importorskip("distributed")
+    port, dask = free_port(), [sys.executable, "-m", "dask"]
+    address, homes = f"tcp://{HOST}:{port}", [tmp_path / "one", tmp_path / "two"]
+    long_sweep(project).edit("sweep.scheduler", address)
+
+    def worker(home):
+        home.mkdir()
+        options = ["--nthreads", 1, "--no-nanny", "--host", HOST, "--local-directory", home]
+        quiet = ["--no-dashboard", "--dashboard-address", f"{HOST}:0"]
+        return running([*dask, "worker", address, *options, *quiet], cwd=home)
+
+    options = ["--host", HOST, "--port", port, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
+    with (
+        postgres("password") as database,
+        running([*dask, "scheduler", *options], port, cwd=tmp_path),
+        worker(homes[0]) as doomed,
+        worker(homes[1]),
+    ):
+        project.variables["OPTUNA_STORAGE"] = f"{database}/optuna"
+        process = project.start(*SWEEP)
+        wait_for(lambda: checkpoints(homes[0]) or process.poll() is not None)
+        kill_group(doomed)
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+        assert project.results("sweep") == unbroken
+        assert [len(study.trials) for study in project.studies().values()] == [3]

@@ -1,0 +1,92 @@
+import shutil
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+
+import layerscope
+from layerscope.errors import without_credentials
+from layerscope.tracking.client import connect
+from layerscope.tracking.reading import fetch_runs
+from tests.servers import HOST, free_port, mlflow_server
+
+ODD_LAYERS = ["=SUM(A1)", "blocks[0]@a+b, 50%", "<b>été</b>"]
+
+
+@pytest.fixture(scope="module")
+def profile():
+    labels = np.arange(90) % 3
+    noise = np.random.default_rng(0).normal(size=(90, 4))
+    layers = {name: noise + n * labels[:, None] for n, name in enumerate(ODD_LAYERS)}
+    train, test = ({k: v[rows] for k, v in layers.items()} for rows in (np.s_[:60], np.s_[60:]))
+    profile = layerscope.probe_arrays(train, labels[:60], test, labels[60:])
+    profile.samples["source"] = "private/scan.png"
+    profile.run.thumbnails = {"train/3": b"pixels"}
+    return profile
+
+
+@pytest.fixture
+def uri(finished, tmp_path, monkeypatch):
+    """An existing database, since making one takes seconds. Artifacts go to the test's folder."""
+    shutil.copy(finished.folder / "mlflow.db", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    mlflow.set_tracking_uri(uri := f"sqlite:///{tmp_path}/mlflow.db")
+    mlflow.create_experiment("mine", str(tmp_path / "artifacts"))
+    mlflow.set_experiment("mine")
+    yield uri
+    mlflow.set_tracking_uri(None)
+
+
+def test_a_profile_comes_back_whole_from_a_local_store(uri, profile):
+    run_id = profile.log_to_mlflow()
+    assert mlflow.active_run() is None
+    (run,) = fetch_runs(connect(uri), [run_id])
+    assert run.results.layers == ODD_LAYERS
+    pd.testing.assert_series_equal(run.results.curve("nc1"), profile.curve("nc1"))
+    assert run.thumbnails == profile.run.thumbnails
+    assert set(run.results.samples["source"]) == {"private/scan.png"}
+    history = connect(uri).get_metric_history(run_id, "nn_accuracy")
+    expected = list(enumerate(profile.curve("nn_accuracy"), 1))
+    assert sorted((point.step, point.value) for point in history) == expected
+
+
+def test_epochs_become_children_of_the_users_run_which_stays_theirs(uri, profile):
+    with mlflow.start_run(run_name="training") as own:
+        mlflow.log_param("seed", "theirs")
+        children = [profile.log_to_mlflow(step=epoch) for epoch in (1, 2)]
+        assert profile.log_to_mlflow() == own.info.run_id
+        children.append(profile.log_to_mlflow())
+        assert mlflow.active_run().info.run_id == own.info.run_id
+    client = connect(uri)
+    assert {client.get_parent_run(child).info.run_id for child in children} == {own.info.run_id}
+    assert client.get_run(own.info.run_id).data.params["seed"] == "theirs"
+    (second,) = fetch_runs(client, where="params.step = '2'", experiment="mine")
+    assert second.params["step"] == 2
+    assert len(fetch_runs(client, [own.info.run_id])) == 4
+    with pytest.raises(layerscope.LayerscopeError, match="Did you mean 'training'"):
+        fetch_runs(client, ["trainig"])
+
+
+def test_images_and_paths_reach_a_server_only_on_request(uri, profile, tmp_path):
+    port = free_port()
+    with mlflow_server(uri, tmp_path, port):
+        mlflow.set_tracking_uri(address := f"http://{HOST}:{port}")
+        mlflow.set_experiment("remote")
+        (private,) = fetch_runs(connect(address), [profile.log_to_mlflow()])
+        stored = [path.read_bytes() for path in (tmp_path / "artifacts").rglob("*.*")]
+        (shared,) = fetch_runs(connect(address), [profile.log_to_mlflow(images=True)])
+    assert stored
+    assert not [content for content in stored if b"scan.png" in content or b"pixels" in content]
+    assert len(private.results.samples) == 90
+    assert shared.thumbnails == profile.run.thumbnails
+
+
+@pytest.mark.parametrize(
+    "uri",
+    ["http://me:p@ss/word@host:5/x", "postgresql://host/db?password=p@ss", "https://p%40ss@host"],
+)
+def test_credentials_are_dropped_from_any_message(uri):
+    message = without_credentials(f"could not reach {uri} in time")
+    assert "ss" not in message.replace("password", "")
+    assert message.endswith("in time")

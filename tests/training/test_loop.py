@@ -1,0 +1,119 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from layerscope.datasets.image_set import ImageSet
+from layerscope.files import read_json
+from layerscope.pipeline.training import train_into
+from layerscope.training import loop
+from layerscope.training.batches import Resident
+from layerscope.training.oyallon import prepare, train_plain
+from layerscope.training.recipes import orthogonalise, paper_recipe
+from layerscope.training.settings import PlainSettings
+from tests.projects import stripes
+
+CPU = torch.device("cpu")
+IMAGES = ImageSet("stripes", list("abc"), *stripes(200), *stripes(90, seed=1))
+FAST = PlainSettings("fast", 55, 16, 0.05, 40, width=6, k=3, nonlinearity="relu", depth=7, seed=0)
+PAPER = replace(FAST, recipe="paper", learning_rate=0.1)
+
+
+def train(settings, work, images=IMAGES, report=lambda *_: None):
+    return train_plain(settings, images, CPU, work, report)
+
+
+def same_weights(first, second):
+    pairs = zip(*(o.network.state_dict().values() for o in (first, second)), strict=True)
+    return all(torch.equal(*pair) for pair in pairs)
+
+
+@pytest.mark.parametrize("settings", [FAST, PAPER, replace(FAST, nonlinearity="signed_sqrt")])
+def test_a_resumed_run_learns_and_ends_where_an_unbroken_one_does(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
+    unbroken = train(settings, tmp_path / "unbroken")
+    assert unbroken.scores["test_accuracy"] > 0.5  # chance is 1/3
+
+    def interrupt(share, _):
+        if share > 0.6:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(settings, tmp_path, report=interrupt)
+    shares = []
+    resumed = train(settings, tmp_path, report=lambda share, _: shares.append(share))
+    assert len(shares) == 25
+    assert same_weights(resumed, unbroken)
+    assert resumed.curves == unbroken.curves
+    assert not same_weights(train(replace(settings, seed=1), tmp_path / "other"), unbroken)
+
+
+def test_the_test_rows_have_no_say_in_training(tmp_path):
+    other = replace(
+        IMAGES, test_images=255 - IMAGES.test_images, test_labels=IMAGES.test_labels[::-1].copy()
+    )
+    first, second = train(FAST, tmp_path / "first"), train(FAST, tmp_path / "second", other)
+    assert same_weights(first, second)
+    assert first.curves == second.curves
+
+
+def test_a_trial_is_pruned_only_behind_its_rivals(tmp_path):
+    behind = train(replace(FAST, rivals=((2.0,) * 6,) * 3), tmp_path / "behind")
+    assert (behind.status, behind.reason) == ("pruned", "pruned after epoch 3")
+    assert train(replace(FAST, rivals=((0.0,) * 6,) * 3), tmp_path / "ahead").status == "complete"
+
+
+def test_a_trial_that_runs_out_of_memory_is_a_failure_to_try_again(tmp_path):
+    # One layer of this width is more than any machine can address.
+    huge = replace(FAST, width=10**15)
+    train_into(tmp_path, tmp_path, huge, IMAGES, "cpu", None, lambda *_: None)
+    outcome = read_json(tmp_path / "outcome.json")
+    assert (outcome["reason"], outcome["retry"]) == ("ran out of memory", True)
+
+
+def test_the_papers_rate_halves_every_ten_thousand_steps():
+    factor = paper_recipe(torch.nn.Linear(1, 1), 0.25).rate_factor
+    for step in range(0, 120_000, 10_000):
+        assert factor(step / 120_000) == factor((step + 9_999) / 120_000) == 0.5 ** (step // 10_000)
+
+
+def test_shifted_batches_are_crops_of_the_image_padded_by_reflection():
+    torch.manual_seed(0)
+    image = np.arange(2 * 6 * 7, dtype=np.float32).reshape(1, 2, 6, 7)
+    data = Resident.on(CPU, np.concatenate([-image, image]), np.array([0, 1]))
+    mirrored = torch.arange(1000) % 2 == 1
+    inputs, labels = data.take_shifted(torch.ones(1000, dtype=torch.long), mirrored)
+    padded = np.pad(image[0], [(0, 0), (2, 2), (2, 2)], "reflect")
+    crops = {padded[:, y : y + 6, x : x + 7].tobytes() for y in range(5) for x in range(5)}
+    assert {crop.tobytes() for crop in inputs[~mirrored].numpy()} == crops
+    assert {crop.tobytes() for crop in inputs[mirrored].flip(3).numpy()} == crops
+    assert labels.eq(1).all()
+
+
+@pytest.mark.parametrize("flips", [False, True])
+@pytest.mark.parametrize("settings", [FAST, PAPER])
+def test_only_sets_that_allow_it_are_mirrored(settings, flips):
+    ramps = np.broadcast_to(np.arange(12, dtype=np.uint8), IMAGES.train_images.shape).copy()
+    _, task, _ = prepare(settings, replace(IMAGES, train_images=ramps, flips=flips), CPU)
+    inputs = torch.cat([batch for batch, _ in task.batches(0)])
+    mirrored = (inputs[:, 0, 0, 0] > inputs[:, 0, 0, -1]).float().mean().item()
+    assert mirrored == (pytest.approx(0.5, abs=0.15) if flips else 0)
+
+
+def test_inputs_are_standardised_with_the_training_statistics():
+    network, _, _ = prepare(replace(FAST, validation_rows=0), IMAGES, CPU)
+    pixels = IMAGES.train_images / 255
+    assert network.standardise.mean.item() == pytest.approx(pixels.mean())
+    assert network.standardise.deviation.item() == pytest.approx(pixels.std())
+
+
+@pytest.mark.parametrize("shape", [(3, 8, 72), (1, 32, 9)])
+def test_orthogonalising_keeps_the_singular_vectors_and_levels_the_values(shape):
+    torch.manual_seed(0)
+    matrices = torch.randn(shape)
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    core = left.mT @ orthogonalise(matrices) @ right.mT
+    values = core.diagonal(dim1=1, dim2=2)
+    assert 0.6 < values.min() < values.max() < 1.25
+    torch.testing.assert_close(core, values.diag_embed(), atol=1e-3, rtol=0)
