@@ -31,7 +31,7 @@ class ImageSet:
         digest = hashlib.sha256(json.dumps([self.classes, self.flips]).encode())
         for array in (getattr(self, name) for name in ARRAYS):
             digest.update(f"{array.dtype}{array.shape}".encode())
-            digest.update(np.ascontiguousarray(array))
+            digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
 
     def save(self, path: Path) -> None:

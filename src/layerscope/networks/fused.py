@@ -63,7 +63,7 @@ def _dropout_factor(position: Any, threshold: Any, scale: Any) -> Any:
 
 @njit(parallel=True, cache=True)
 def _moments(x: Array, sums: Array) -> None:
-    for image in prange(len(x)):  # type: ignore[attr-defined]
+    for image in prange(len(x)):
         total, squares = sums[0, image], sums[1, image]
         for line in range(x.shape[1]):
             row = x[image, line]
@@ -75,7 +75,7 @@ def _moments(x: Array, sums: Array) -> None:
 
 @njit(parallel=True, cache=True)
 def _forward(x: Array, lanes: Array, seed: Any, threshold: Any, scale: Any, y: Array) -> None:
-    for image in prange(len(x)):  # type: ignore[attr-defined]
+    for image in prange(len(x)):
         mean, gain, floor = lanes[0], lanes[1], lanes[2]
         for line in range(x.shape[1]):
             row, out = x[image, line], y[image, line]
@@ -91,7 +91,7 @@ def _gate_gradient(
     x: Array, dy: Array, lanes: Array, seed: Any, threshold: Any, scale: Any, dz: Array, sums: Array
 ) -> None:
     """Go back through dropout and ρ, and sum what the normalisation's gradient needs."""
-    for image in prange(len(x)):  # type: ignore[attr-defined]
+    for image in prange(len(x)):
         mean, gain, floor = lanes[0], lanes[1], lanes[2]
         total, along_z = sums[0, image], sums[1, image]
         for line in range(x.shape[1]):
@@ -109,7 +109,7 @@ def _gate_gradient(
 @njit(parallel=True, cache=True)
 def _normalisation_gradient(x: Array, lanes: Array, means: Array, dz: Array) -> None:
     """Turn `dz` into the gradient for `x`, in place."""
-    for image in prange(len(x)):  # type: ignore[attr-defined]
+    for image in prange(len(x)):
         mean, gain, common, along_z = lanes[0], lanes[1], means[0], means[1]
         for line in range(x.shape[1]):
             row, out = x[image, line], dz[image, line]
@@ -171,7 +171,7 @@ class _Fused(torch.autograd.Function):
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None]:  # type: ignore[override]
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None, None, None]:
         (x,) = ctx.saved_tensors
         dx = torch.empty_like(x, memory_format=torch.channels_last)
         rows, out, sums = _as_lanes(x), _as_lanes(dx), _empty_sums(x)

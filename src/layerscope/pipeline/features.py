@@ -35,7 +35,7 @@ def network_features(trial: Trial, weights: Path, images: ImageSet, device: str)
             network,
             Resident.on(torch.device("cpu"), *split).in_order(),
             layers=probed_layers(network),
-            pool=pool,  # type: ignore[arg-type]
+            pool=pool,
             layout="BCHW",
             device=device,
         )

@@ -84,7 +84,7 @@ class TpeSearch:
             asked = self.study.ask(self.space)
             cell = self.sweep.cell(asked.params)
             job = plain_job(self.name, self.sweep, cell, self.prepared, asked.params, rivals)
-            experiment = replace(job.settings, rivals=()), cell.data  # type: ignore[call-arg]
+            experiment = replace(job.settings, rivals=()), cell.data  # type: ignore[arg-type]
             if experiment not in self.tried:
                 self.tried.add(experiment)
                 return asked, job

@@ -51,6 +51,5 @@ class LiveViews:
                 action(self.views)
         except (LayerscopeError, OSError, OptunaError) as error:
             self.failed = True
-            say(
-                f"{without_credentials(error)}\nTraining goes on. The `track` stage logs what is missing."
-            )
+            say(without_credentials(error))
+            say("Training goes on. The `track` stage logs what is missing.")

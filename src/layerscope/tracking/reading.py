@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import cast
 
 import numpy as np
 from mlflow import MlflowClient
@@ -16,7 +17,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import check_format
 from layerscope.results import ProbeResults
-from layerscope.runs import Run
+from layerscope.runs import Run, Study
 from layerscope.tracking import layout
 from layerscope.tracking.writing import is_local
 
@@ -87,7 +88,7 @@ def _read(client: MlflowClient, tracked: Tracked) -> Run:
     info, tags = tracked.info, tracked.data.tags
     summary = json.loads(tags[layout.SUMMARY])
     check_format(summary.pop("format"), Path(f"Run {info.run_id}"))
-    run = Run(str(info.run_name), tags[layout.STUDY], **summary)
+    run = Run(str(info.run_name), cast(Study, tags[layout.STUDY]), **summary)
     if run.status == "running" and info.status != "RUNNING":
         run.status, run.reason = "missing", "its training was interrupted"
     if layout.PROBES not in tags:

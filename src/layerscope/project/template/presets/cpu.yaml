@@ -5,7 +5,7 @@ sweeps:
   short:
     data: cifar10
     recipe: fast
-    epochs: 4
+    epochs: 8
     validation: 0  # all 50,000 images train, so no winner is picked
     width: 16
     grid:
@@ -25,7 +25,7 @@ sweeps:
 
 montavon:
   data: mnist
-  epochs: 8
+  epochs: 10
   learning_rates: [0.03, 0.1]
   pretraining_epochs: 5
 
