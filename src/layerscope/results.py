@@ -20,6 +20,8 @@ TEXT_COLUMNS = [
     "neighbour_label",
     "neighbour_source",
 ]
+# Whole numbers that may be missing. As floats, they could not index the user's data.
+COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index"]
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"^(?![+-]?\d+(\.\d+)?\Z)(?=[=+\-@\t\r'])")
@@ -114,9 +116,8 @@ def write_csv(path: Path, frame: pd.DataFrame) -> None:
 def _read_csv(path: Path) -> pd.DataFrame:
     frame = pd.read_csv(
         path,
-        dtype=dict.fromkeys(TEXT_COLUMNS, object),
+        dtype=dict.fromkeys(TEXT_COLUMNS, object) | dict.fromkeys(COUNT_COLUMNS, "Int64"),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )
     return _replace_text(frame, re.compile("^'"), "")

@@ -1,14 +1,13 @@
 """What `probe` returns: the numbers for each layer, and ways to show and keep them."""
 
 import textwrap
-from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from layerscope.files import atomic
-from layerscope.reports.findings import findings
+from layerscope.reports.findings import findings, undefined_metrics
 from layerscope.results import ProbeResults, write_csv
 from layerscope.runs import Run
 
@@ -89,7 +88,7 @@ class Profile:
             f"{self.run.name}: {results.train_rows:,} training and {results.test_rows:,} test "
             f"rows, {len(results.classes):,} classes"
         )
-        remarks = dict.fromkeys([*self.findings, *results.notes, *self._undefined()])
+        remarks = dict.fromkeys([*self.findings, *results.notes, *undefined_metrics(results)])
         lines = [textwrap.fill(f"- {text}", LINE_WIDTH, subsequent_indent="  ") for text in remarks]
         return "\n\n".join([heading, self._layer_rows(), "\n".join(lines)]).rstrip()
 
@@ -105,18 +104,6 @@ class Profile:
         frame = pd.DataFrame(columns, index=results.layers).rename_axis(columns="layer")
         return frame.to_string()
 
-    def _undefined(self) -> list[str]:
-        """Say each reason once."""
-        cases: dict[str, list[tuple[str, str]]] = {}
-        for layer, reasons in self.results.undefined.items():
-            for metric, reason in reasons.items():
-                cases.setdefault(reason, []).append((layer, metric))
-        return [
-            f"Undefined at {_listed(layer for layer, _ in found)} "
-            f"({_listed(metric for _, metric in found)}): {reason}"
-            for reason, found in cases.items()
-        ]
-
     def _repr_html_(self) -> str:
         from layerscope.reports.page import render_fragment
 
@@ -125,7 +112,3 @@ class Profile:
 
 def _cells(values: pd.Series, style: str) -> list[str]:
     return ["-" if pd.isna(value) else format(value, style) for value in values]
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(dict.fromkeys(names))

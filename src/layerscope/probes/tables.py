@@ -5,7 +5,7 @@ import pandas as pd
 
 from layerscope.probes.base import Value
 from layerscope.probes.study import SPLITS, Study
-from layerscope.results import TABLE_COLUMNS
+from layerscope.results import COUNT_COLUMNS, TABLE_COLUMNS
 
 SAMPLE_COLUMNS = [
     "split",
@@ -61,6 +61,8 @@ def samples_table(study: Study, measured: dict[tuple[str, str], np.ndarray]) -> 
         values = np.concatenate(
             [part.get(name, np.full(len(part["index"]), np.nan)) for part in parts]
         )
+        if name in COUNT_COLUMNS:
+            return pd.Series(values, dtype="Int64")
         is_text = values.dtype == object or name.endswith(("source", "label"))
         return pd.Series(values, dtype=object if is_text else None)
 

@@ -53,9 +53,12 @@ def sweeps(runs: Iterable[Run]) -> dict[str, list[Run]]:
 
 
 def _one_per_seed(runs: Iterable[Run]) -> list[Run]:
-    """Two sweeps can hold the same experiment, which must not count as two seeds."""
+    """Two sweeps can hold the same experiment, which must not count as two seeds.
+
+    The most fully probed run counts. Runs come oldest first, and among equals the newest wins.
+    """
     by_seed = grouped(runs, lambda run: int(run.params.get("seed", 0)))
-    return [max(by_seed[seed], key=_table_size) for seed in sorted(by_seed)]
+    return [max(reversed(by_seed[seed]), key=_table_size) for seed in sorted(by_seed)]
 
 
 def _table_size(run: Run) -> int:

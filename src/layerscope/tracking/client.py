@@ -74,14 +74,17 @@ def experiment_id(client: MlflowClient, project: Path) -> str:
 def _follow_move(database: Path) -> None:
     """MLflow stores absolute artifact paths and has no call to change them."""
     here = database.parent / ARTIFACTS
+    # A database that was copied on its own keeps pointing at the artifacts that it has.
+    if not (here / DEFAULT_EXPERIMENT).exists() and not database.with_name("dvc.yaml").exists():
+        return
     ours = f"/{ARTIFACTS}/{DEFAULT_EXPERIMENT}"
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
         locations = connection.execute("SELECT artifact_location FROM experiments").fetchall()
         for (location,) in locations:
             before = location.removesuffix(f"/{DEFAULT_EXPERIMENT}")
-            if not location.endswith(ours) or not before.startswith("file:"):
+            if not (location.endswith(ours) and before.startswith("file:")):
                 continue
-            if before == here.as_uri() or not (here / DEFAULT_EXPERIMENT).exists():
+            if before == here.as_uri():
                 continue
             # Experiments that users create beside ours have a plain path, not a URI.
             for old in (before, local_file_uri_to_path(before)):
