@@ -5,20 +5,20 @@ sweeps:
   digits:
     data: mnist5k
     recipe: fast
-    epochs: 4
+    epochs: 7
     batch_size: 32
     validation: 0.1
     width: 8
     grid:
-      degree: [0, 0.5, 1]
+      degree: [0, 0.5, 0.75, 1]
     cells:
       - {width: 4}
-      - {width: 12}
+      - {width: 16}
 
 montavon:
   data: mnist5k
   epochs: 6
-  learning_rates: [0.05]
+  learning_rates: [0.03]
   pretraining_epochs: 5
 
 probes:
