@@ -11,7 +11,7 @@ repro: | $(UV)
 	@echo "UIs:     $(UV) run layerscope ui"
 
 test: | $(UV)
-	$(RUN) pytest -n 2
+	$(RUN) pytest -n 2 --dist worksteal
 
 lint: | $(UV)
 	$(RUN) ruff check .

@@ -57,7 +57,7 @@ def test_interruptions_of_each_kind_end_in_the_same_weights(project, unbroken):
 
     assert interrupt(kill_worker)[1] == 0
     assert project.results("sweep") == unbroken
-    project.repro()
+    project.repro("track")
     project.check_views()
 
 
@@ -70,7 +70,7 @@ def test_training_outlives_the_tracking_server_and_the_next_run_catches_up(proje
     output = process.communicate()[0]
     assert (process.returncode, output.count("Training goes on")) == (0, 1), output
     with mlflow_server(backend, tmp_path, port):
-        assert "Training" not in project.repro()
+        assert "Training" not in project.repro("track")
         project.check_views()
 
 

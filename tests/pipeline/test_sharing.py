@@ -85,7 +85,7 @@ def test_a_team_logs_to_one_server_and_no_password_leaks(project, finished, tmp_
         first = Project(project.folder, **shared)
         second = Project(shutil.copytree(finished.folder, tmp_path / "second"), **shared)
         second.edit("sweeps.tiny.grid.degree", [0, 1])
-        output = first.repro() + second.repro()
+        output = first.stage("track") + second.repro()
         assert len(first.trial_runs()) == 5
         assert all(run.info.artifact_uri.startswith("mlflow-artifacts:") for run in first.runs())
         second.check_views()

@@ -5,8 +5,6 @@ from layerscope.numerics.primitives import weighted_grams
 
 RELATIVE_CHANGE = 1e-8
 MAX_STEPS = 100
-# A separable class's objective falls for ever. Below this it has nothing more to say.
-_VANISHED = 1e-8
 _LOG_RANGE = (-300, 30)
 
 
@@ -22,6 +20,8 @@ def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
     unsolved, weights = xp.arange(len(targets)), solution.copy()
     fitted = xp.ones((count, len(targets), n))
     loss = ((fitted - targets) ** 2).sum(axis=2)
+    # A separable class's objective falls for ever, so it also stops once next to nothing is left.
+    vanished = RELATIVE_CHANGE * loss
     damping = xp.full(loss.shape, 1e-3)
     done = xp.zeros(loss.shape, dtype="bool")
     bases, identity = xp.ascontiguousarray(bases), xp.eye(d)
@@ -40,7 +40,7 @@ def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
         trial_fitted = xp.exp(xp.clip(trial @ bases, *_LOG_RANGE))
         trial_loss = ((trial_fitted - targets) ** 2).sum(axis=2)
         better = (trial_loss <= loss) & ~done
-        done |= (xp.abs(loss - trial_loss) <= RELATIVE_CHANGE * loss) | (trial_loss < _VANISHED)
+        done |= (xp.abs(loss - trial_loss) <= RELATIVE_CHANGE * loss) | (trial_loss < vanished)
         weights = xp.where(better[..., None], trial, weights)
         fitted = xp.where(better[..., None], trial_fitted, fitted)
         loss = xp.where(better, trial_loss, loss)
@@ -53,7 +53,7 @@ def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
                 break
             if len(going) < len(unsolved):
                 unsolved, targets = unsolved[going], targets[going]
-                weights, fitted, loss, damping, done = (
-                    part[:, going] for part in (weights, fitted, loss, damping, done)
+                weights, fitted, loss, vanished, damping, done = (
+                    part[:, going] for part in (weights, fitted, loss, vanished, damping, done)
                 )
     return solution
