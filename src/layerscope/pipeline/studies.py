@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import Any
 
 import optuna
@@ -9,9 +10,10 @@ from optuna.distributions import json_to_distribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
 
-from layerscope.pipeline.outcomes import read_outcome
+from layerscope.files import read_json
+from layerscope.pipeline.outcomes import read_outcome, trial_folder
 from layerscope.project.paths import optuna_uri
-from layerscope.project.trials import Trial
+from layerscope.project.trials import PROVENANCE, Trial
 from layerscope.tracking.databases import ensure_database
 from layerscope.tracking.location import check_reachable, sqlite_path
 
@@ -42,7 +44,7 @@ def finished_trial(plan: StudyPlan, trial: Trial, user_attrs: dict[str, Any]) ->
     outcome = read_outcome(trial)
     state = STATES[outcome["status"]]
     curve = outcome["curves"].get("validation_accuracy", [])
-    return create_trial(
+    finished = create_trial(
         state=state,
         value=outcome["scores"][plan.objective] if state == TrialState.COMPLETE else None,
         params=trial.searched,
@@ -50,6 +52,10 @@ def finished_trial(plan: StudyPlan, trial: Trial, user_attrs: dict[str, Any]) ->
         intermediate_values=dict(enumerate(curve, 1)),
         user_attrs=user_attrs | outcome["scores"],
     )
+    # For the dashboard's timeline.
+    seconds = read_json(trial_folder(trial) / PROVENANCE).get("seconds", 0)
+    finished.datetime_start = datetime.now() - timedelta(seconds=seconds)
+    return finished
 
 
 class StudyView:
