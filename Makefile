@@ -6,6 +6,8 @@ RUN := $(UV) run --locked
 
 repro: | $(UV)
 	@test -e .git || $(RUN) dvc config --local core.no_scm true
+	@# DVC stops at its own lock file, if a kill has left that empty.
+	@test -s .dvc/tmp/rwlock || rm -f .dvc/tmp/rwlock
 	$(RUN) dvc repro
 	@echo "Report:  reports/report.html"
 	@echo "UIs:     $(UV) run layerscope ui"

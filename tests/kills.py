@@ -39,6 +39,14 @@ def interrupted(project, seconds, number):
     return None
 
 
+def drop_emptied_lock(project):
+    """DVC rewrites this file in place. The manual says to delete it if a kill leaves it empty."""
+    lock = project.folder / ".dvc/tmp/rwlock"
+    if lock.exists() and not lock.stat().st_size:
+        lock.unlink()
+        print("   That emptied DVC's .dvc/tmp/rwlock, which was deleted.")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=20)
@@ -58,6 +66,7 @@ def main():
                     break
                 kills += 1
                 print(f"{kills}: {number.name} after {seconds:.1f} s, in {stage}", flush=True)
+                drop_emptied_lock(project)
             project.repro()
             project.check_views()
             assert project.results(*RESULTS) == unbroken.results(*RESULTS)
