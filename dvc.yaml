@@ -35,7 +35,8 @@ stages:
 
   probes:
     cmd: python -m layerscope.stages.probes
-    deps: [results/stamps/probes.json, results/sweep, results/train, results/features]
+    deps:
+      [results/stamps/probes.json, data/prepared, results/sweep, results/train, results/features]
     params: [probes]
     outs:
       - results/probes: {persist: true}

@@ -5,16 +5,15 @@ import platform
 
 import torch
 
-from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.errors import LayerscopeError
+from layerscope.numerics.backend import check_device_name
 
-DEVICES = ("auto", "cpu", "cuda")
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def torch_device(device: str) -> torch.device:
     """`auto` is CUDA when it works. `cuda` never falls back."""
-    if device not in DEVICES:
-        raise LayerscopeError(f"Unknown device {device!r}. {did_you_mean(device, DEVICES)}")
+    check_device_name(device)
     if device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     if device == "cuda":

@@ -6,6 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# Typed passwords hold any character. Only an @ that follows a plain host and a slash is no login's.
+LOGIN = re.compile(r"(?<=://)(?![^\s:/@]*(?::\d+)?/)(\S*)@")
+
 
 class LayerscopeError(ValueError):
     """Bad input, or something missing from the machine. The message names the cause."""
@@ -22,7 +25,7 @@ def did_you_mean(name: str, valid: Iterable[str]) -> str:
 def without_credentials(text: object) -> str:
     """Drop the user name and password from every URI in `text`."""
     text = re.sub(r"(?i)\b(password|token)=[^\s&]+", r"\1=***", str(text))
-    return re.sub(r"(?<=://)\S*@", "", text)
+    return LOGIN.sub("", text)
 
 
 @contextmanager

@@ -67,6 +67,11 @@ def test_a_folder_of_mixed_sizes(model, tmp_path):
     assert "data:image/png" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
 
 
+def test_a_folder_here_comes_before_the_built_in_set_of_its_name(tmp_path):
+    (tmp_path / "pets").rename("mnist5k")
+    assert "32 training" in run("--model own_models:resizing --data mnist5k --probes knn")
+
+
 def test_the_command_and_the_pipeline_measure_the_same(tmp_path):
     run("--model own_models:resizing --data pets.npz")
     from_model, samples = pd.read_csv("out/metrics.csv"), pd.read_csv("out/samples.csv")
@@ -78,11 +83,15 @@ def test_the_command_and_the_pipeline_measure_the_same(tmp_path):
     run("--features features.npz")
     pd.testing.assert_frame_equal(pd.read_csv("out/metrics.csv"), from_model)
 
-    hardest = hardest_samples(layerscope.probe_arrays(*features).results)
+    results = layerscope.probe_arrays(*features).results
+    for split in ("train", "test"):
+        results.trace_samples(split, *images.origin(split))
+    assert results.samples["index"].tolist() == samples["index"].tolist()
+    hardest = hardest_samples(results)
     files = image_set_thumbnails(images, hardest)
     row = hardest["neighbour_index"].iloc[0]
     shown = np.asarray(Image.open(io.BytesIO(files[f"train/{row}"])))
-    np.testing.assert_array_equal(shown, images.train_images[row].transpose(1, 2, 0))
+    np.testing.assert_array_equal(shown, PIXELS[row])
 
 
 @pytest.mark.parametrize(

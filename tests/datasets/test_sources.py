@@ -8,7 +8,8 @@ from PIL import Image
 
 from layerscope import LayerscopeError
 from layerscope.datasets.folders import read_image
-from layerscope.datasets.sources import load_image_set
+from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.sources import load_image_set, open_source
 
 
 def load(source, **options):
@@ -40,7 +41,62 @@ def test_a_seeded_stratified_split_is_made_and_announced(tmp_path, capsys):
     assert sorted(numbers) == list(range(31))
     assert [*images.train_labels, *images.test_labels] == np.digitize(numbers, [20, 30]).tolist()
     assert load(tmp_path).content_hash() == images.content_hash()
-    assert load(tmp_path, seed=1).content_hash() != images.content_hash()
+    other = open_source(str(tmp_path), seed=1, downloads=tmp_path)
+    assert other.test.rows.tolist() != images.origin("test")[0].tolist()
+
+
+def test_a_prepared_set_remembers_the_users_rows_and_files(tmp_path):
+    load(class_folders(tmp_path / "own", {"cat": 12, "dog": 8})).save(tmp_path / "prepared")
+    images = ImageSet.load(tmp_path / "prepared")
+    rows, files = images.origin("test")
+    shades = images.test_images[:, 0, 0, 0]
+    assert list(files[rows]) == [f"{'cat' if n < 12 else 'dog'}/{n}.png" for n in shades]
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), [("training_set", "test_set"), ("seg_train", "seg_test"), ("Train", "val")]
+)
+def test_splits_under_other_names_never_become_the_classes(train, test, tmp_path):
+    class_folders(tmp_path / train, {"cat": 3, "dog": 3})
+    class_folders(tmp_path / test, {"cat": 1, "dog": 1})
+    save(Image.new("RGB", (8, 6)), tmp_path / "test" / "unlabelled.png")
+    images = load(tmp_path)
+    assert (images.classes, images.test_labels.tolist()) == (["cat", "dog"], [0, 1])
+
+
+@pytest.mark.parametrize(
+    ("splits", "second", "message"),
+    [(("a", "b"), "cat dog", "could be classes"), (("train", "test"), "Cat Dog", "mean 'cat'")],
+)
+def test_splits_that_make_no_sense(splits, second, message, tmp_path):
+    class_folders(tmp_path / splits[0], {"cat": 3, "dog": 3})
+    class_folders(tmp_path / splits[1], dict.fromkeys(second.split(), 3))
+    with pytest.raises(LayerscopeError, match=message):
+        load(tmp_path)
+
+
+def test_a_folders_name_does_not_make_it_the_published_set(tmp_path):
+    assert load(class_folders(tmp_path / "cifar10", {"a": 3, "b": 3})).name == "cifar10-like"
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_deep_images_keep_their_contrast(bits, tmp_path):
+    for name, shade in (("a/0", 255), ("a/1", 128), ("b/0", 64), ("b/1", 1)):
+        pixels = np.full((4, 4), shade << (bits - 8), np.uint16)
+        save(Image.fromarray(pixels), tmp_path / f"{name}.tif")
+    images = load(tmp_path)
+    assert {*images.train_images.flat, *images.test_images.flat} == {255, 128, 64, 1}
+
+
+def test_a_set_too_large_for_memory_is_refused_with_its_size(tmp_path):
+    np.savez(tmp_path / "a.npz", x=np.zeros((50_000, 3, 2, 2), np.float32), y=np.arange(50_000) % 2)
+    with pytest.raises(LayerscopeError, match=r"take 8,053\.1 GB"):
+        load(tmp_path / "a.npz", size=4096)
+
+
+def test_validation_arrays_serve_as_the_test_split(tmp_path):
+    np.savez(tmp_path / "a.npz", x_train=PIXELS, y_train=LABELS, x_val=PIXELS[:3], y_val=LABELS[:3])
+    assert len(load(tmp_path / "a.npz").test_labels) == 3
 
 
 @pytest.mark.parametrize("test", ["test", "Val"])

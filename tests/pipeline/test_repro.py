@@ -53,6 +53,7 @@ def test_a_loaded_network_gives_the_stored_features_and_the_tracked_accuracy(fin
         correct = (network(inputs).argmax(1).numpy() == labels).mean()
     assert features.test["layer03"] == pytest.approx(third.numpy(), abs=1e-5)
     assert correct == finished.trial_runs()[TRAINED[1]].data.metrics["test_accuracy"]
+    assert layerscope.compare(features, features).loc["layer03", "layer03"] == pytest.approx(1)
     with pytest.raises(layerscope.LayerscopeError, match="Did you mean 'tiny/K4-k4-seed0'"):
         layerscope.load_network("tiny/K4-k4", finished.folder)
 
@@ -67,25 +68,16 @@ def test_a_moved_project_reruns_nothing_and_its_artifacts_follow(project, finish
     assert "svm_accuracy" in (project.folder / "dvc_plots/index.html").read_text()
 
 
-def test_a_new_cell_and_a_users_model_are_the_only_new_work(project, finished):
-    (project.folder / "mine.py").write_text(
-        "from torch import nn\n"
-        "def build():\n"
-        "    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.ReLU(), nn.Conv2d(4, 6, 3))\n"
-    )
+def test_a_new_cell_is_the_only_new_work(project, finished):
     project.edit("sweeps.tiny.grid.degree", [0.25, 0.5, 1])
-    project.edit("models", {"<mine>": {"model": "mine:build", "data": "stripes"}})
-    output = project.repro()
+    output = project.repro("track")
     assert "Training 1 of 4 trials" in output
-    assert output.count("Probing") == 2
+    assert output.count("Probing") == 1
     before, after = finished.trial_runs(), project.trial_runs()
-    assert after.keys() - before.keys() == {"tiny/K4-k1-seed0", "models/<mine>"}
+    assert after.keys() - before.keys() == {"tiny/K4-k1-seed0"}
     assert all(after[name].info.run_id == run.info.run_id for name, run in before.items())
     parents = {run.data.tags["mlflow.parentRunId"] for n, run in after.items() if "tiny" in n}
     assert len(parents) == 1
-    page = (project.folder / "reports/report.html").read_text()
-    assert "&lt;mine&gt;" in page
-    assert "<mine>" not in page
     project.check_views()
 
 

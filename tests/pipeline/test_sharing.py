@@ -1,3 +1,4 @@
+import io
 import shutil
 import subprocess
 from contextlib import ExitStack
@@ -50,6 +51,8 @@ def test_deleted_stores_are_filled_again(lost, project):
     project.stage("track")
     project.check_views()
     assert all("mon%20projet" in run.info.artifact_uri for run in project.runs())
+    (report,) = [run for run in project.runs() if run.info.run_name == "report"]
+    assert len(project.client().list_artifacts(report.info.run_id)) == 1
 
 
 def test_a_run_that_the_user_deleted_stays_deleted(project):
@@ -71,9 +74,9 @@ def test_a_queued_experiment_logs_to_the_real_project(project, tmp_path):
     run = project.trial_runs()["tiny/K4-k0-seed0"]
     assert len(project.client().list_artifacts(run.info.run_id)) == 2
     assert len(project.studies()) == 2
-    shown = project.run("dvc", "exp", "show", "--csv")
-    assert "low" in shown
-    assert "K4-k0-seed0" in shown
+    shown = pd.read_csv(io.StringIO(project.run("dvc", "exp", "show", "--csv")))
+    (low,) = shown[shown["Experiment"] == "low"].to_dict("records")
+    assert (low["sweeps.tiny.grid.degree"], low["runs.complete"]) == ("[0, 1]", 3)
 
 
 @pytest.mark.servers

@@ -45,6 +45,7 @@ def load(tmp_path, text, encoding="utf-8"):
         (GRID, "tpe: {trials: 2, space: {degree: {low: 0, high: 2}}}", "less than or equal to 1"),
         (GRID, "tpe: {trials: 2, space: {degree: {low: 0, hihg: 1}}}", "Did you mean 'high'"),
         ("    data: stripes", "    data: cifar-10", "Did you mean 'cifar10'"),
+        ("{path: stripes.npz}", "{path: a}\n  mnist5k: {path: b}", "takes no `path`"),
         ("probes: {}", "probes: {oyallon: [knn, smv]}", "Unknown probe 'smv'"),
         ("probes: {}", "probes: {svm_c: -1}", "probes.svm_c: should be greater than 0"),
         ("models: {}", "", "`models:` is missing"),
@@ -113,3 +114,15 @@ def test_the_pipeline_stops_with_one_line_before_any_training(tmp_path, fault):
     assert line.startswith("error: ")
     assert cause.get(fault, f"Cannot reach http://{HOST}") in line
     assert "secret" not in line
+
+
+def test_a_path_under_a_mistyped_name_does_not_start_a_download(tmp_path):
+    text = TINY.replace("data: stripes", "data: cifar10").replace("stripes: {", "CIFAR-10: {")
+    with pytest.raises(LayerscopeError, match=r"'CIFAR-10' is not used\. Did you mean 'cifar10'"):
+        load(tmp_path, text)
+
+
+def test_seeds_repeat_single_cells_where_there_is_no_grid(tmp_path):
+    params = load(tmp_path, TINY.replace(GRID, "seeds: [3, 4]\n    cells: [{width: 2}]"))
+    cells = params.sweeps["tiny"].grid_cells()
+    assert [(cell.width, cell.seed) for cell in cells] == [(2, 3), (2, 4)]

@@ -62,6 +62,15 @@ def test_a_wrong_name_or_an_existing_project_changes_nothing(params):
     assert params.read_text() == "mine: 1\n"
 
 
+@pytest.mark.parametrize("name", ["data/prepared/a.tsv", "results/train/a.pt", "reports/a.png"])
+def test_init_refuses_a_folder_whose_files_the_pipeline_would_delete(name, tmp_path):
+    (tmp_path / name).parent.mkdir(parents=True)
+    (tmp_path / name).touch()
+    with pytest.raises(LayerscopeError, match="would replace"):
+        create_project(tmp_path, "quick")
+    assert not (tmp_path / "dvc.yaml").exists()
+
+
 def test_a_wheel_holds_what_a_new_project_needs(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=CHECKOUT, check=True, capture_output=True)

@@ -11,6 +11,8 @@ GRAPH = grimp.build_graph("layerscope", cache_dir=None)
 # The package's root exports everything lazily, and computes nothing.
 for exported in GRAPH.find_modules_directly_imported_by("layerscope"):
     GRAPH.remove_import(importer="layerscope", imported=exported)
+# Trying the user's models before training decides no result of it.
+GRAPH.remove_import(importer="layerscope.pipeline.runner", imported="layerscope.pipeline.models")
 FILES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in PACKAGE.rglob("*.py")

@@ -8,6 +8,7 @@ import pytest
 import layerscope
 from layerscope.errors import without_credentials
 from layerscope.tracking.client import connect
+from layerscope.tracking.location import resolve_uri
 from layerscope.tracking.reading import fetch_runs
 from tests.servers import HOST, free_port, mlflow_server
 
@@ -68,12 +69,18 @@ def test_epochs_become_children_of_the_users_run_which_stays_theirs(uri, profile
         fetch_runs(client, ["trainig"])
 
 
-def test_images_and_paths_reach_a_server_only_on_request(uri, profile, tmp_path):
+def test_images_and_paths_reach_a_server_only_on_request(
+    uri, profile, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.delenv("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", raising=False)
     port = free_port()
     with mlflow_server(uri, tmp_path, port):
-        mlflow.set_tracking_uri(address := f"http://{HOST}:{port}")
+        address = f"http://{HOST}:{port}"
+        mlflow.set_tracking_uri(f"http://me:s3cr3t@{HOST}:{port}")
         mlflow.set_experiment("remote")
-        (private,) = fetch_runs(connect(address), [profile.log_to_mlflow()])
+        run_id = profile.log_to_mlflow()
+        assert "s3cr3t" not in str(capsys.readouterr())
+        (private,) = fetch_runs(connect(address), [run_id])
         stored = [path.read_bytes() for path in (tmp_path / "artifacts").rglob("*.*")]
         (shared,) = fetch_runs(connect(address), [profile.log_to_mlflow(images=True)])
     assert stored
@@ -90,3 +97,8 @@ def test_credentials_are_dropped_from_any_message(uri):
     message = without_credentials(f"could not reach {uri} in time")
     assert "ss" not in message.replace("password", "")
     assert message.endswith("in time")
+
+
+def test_an_at_sign_in_a_path_is_no_login(tmp_path):
+    uri = "https://hub.invalid/user/me@corp.invalid/proxy/5000"
+    assert resolve_uri(uri, tmp_path) == without_credentials(uri) == uri

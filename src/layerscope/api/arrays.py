@@ -14,6 +14,7 @@ from layerscope.probes.run import run_probes
 from layerscope.runs import Run
 
 Layers = Mapping[str, Any]
+Compared = Layers | tuple[Layers, Any] | Features
 
 
 def probe_arrays(
@@ -41,8 +42,8 @@ def probe_arrays(
 
 
 def compare(
-    features_a: Layers | tuple[Layers, Any],
-    features_b: Layers | tuple[Layers, Any],
+    features_a: Compared,
+    features_b: Compared,
     *,
     device: str = "auto",
 ) -> pd.DataFrame:
@@ -50,10 +51,15 @@ def compare(
 
     Both must hold the same samples in the same order. Given the (features, labels) pairs that
     `extract` returns, the labels are checked for that.
+    Of `load_features`' result, the test rows count.
     """
-    (a, labels_a), (b, labels_b) = (
-        side if isinstance(side, tuple) else (side, None) for side in (features_a, features_b)
-    )
+    (a, labels_a), (b, labels_b) = _with_labels(features_a), _with_labels(features_b)
     if labels_a is not None and labels_b is not None and not np.array_equal(labels_a, labels_b):
         raise LayerscopeError("The labels differ. Extract both from the same rows in one order.")
     return pd.DataFrame(cka_matrix(a, b, device), index=list(a), columns=list(b))
+
+
+def _with_labels(side: Compared) -> tuple[Layers, Any]:
+    if isinstance(side, Features):
+        return side.test, side.test_labels
+    return side if isinstance(side, tuple) else (side, None)

@@ -45,7 +45,7 @@ class ModelInputs(torch.utils.data.Dataset):
     def _input(self, row: int) -> torch.Tensor:
         split = self._split
         if self._preprocess and split.has_files and not self._size:
-            return self._preprocess(read_image(split.images[row]))
+            return self._preprocess(read_image(split.images[row], bits=split.decoding.bits))
         pixels = split.pixels(row, self._size)
         if not self._preprocess:
             check_size(split.images[row], pixels.shape, self._shape)

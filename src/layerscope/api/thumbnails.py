@@ -38,7 +38,10 @@ def thumbnails(samples: pd.DataFrame, picture: Callable[[str, int], Picture]) ->
 def image_set_thumbnails(images: ImageSet, samples: pd.DataFrame) -> dict[str, bytes]:
     """Return `Run.thumbnails`. `samples` are the rows to show: `hardest_samples(results)`."""
     pixels = {"train": images.train_images, "test": images.test_images}
-    return thumbnails(samples, lambda split, index: as_picture(pixels[split][index]))
+    rows = {split: images.origin(split)[0] for split in pixels}
+    return thumbnails(
+        samples, lambda split, index: as_picture(pixels[split][rows[split].searchsorted(index)])
+    )
 
 
 def as_picture(pixels: np.ndarray) -> Picture:

@@ -97,8 +97,12 @@ def probe(
 
         profile = probe_arrays(*read_features(features), name=name or features.stem, **shared)
     elif model and data and not features:
+        from layerscope.datasets.catalogue import BUILT_IN
         from layerscope.datasets.sources import open_source
 
+        if data in BUILT_IN and Path(data).exists():
+            say(f"Using the folder ./{data}, and not the built-in set of that name.")
+            data = f"./{data}"
         source = open_source(data, seed=seed, downloads=DOWNLOADS)
         from layerscope.api.sources import probe_source
 

@@ -1,10 +1,12 @@
 """Images in a folder for each class, as people have them."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -19,23 +21,55 @@ EXTENSIONS = {
 TRAIN_NAMES = ("train", "training")
 TEST_NAMES = ("test", "testing", "val", "valid", "validation")
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
+SENSOR_BITS = (8, 10, 12, 14, 16)
 
 ClassFiles = dict[str, list[Path]]
 
 
+class Decoding(NamedTuple):
+    """How every file of a set is read."""
+
+    grey: bool = False  # with one channel
+    bits: int = 16  # in use in its 16-bit files
+
+
 def find_images(folder: Path) -> tuple[ClassFiles, ClassFiles | None]:
     """Return the training files by class, and the test files if the folder has a test split."""
-    inner = {path.name.lower(): path for path in _subfolders(folder)}
-    train = next((inner[name] for name in TRAIN_NAMES if name in inner), None)
+    inner = sorted(_subfolders(folder))
     # "train" is also a vehicle: it is a split only if it holds class folders.
-    if train is None or not _subfolders(train):
-        if train and inner.keys() <= {*TRAIN_NAMES, *TEST_NAMES}:
-            raise LayerscopeError(f"{train} should hold a folder of images for each class.")
+    splits = [path for path in inner if _subfolders(path)]
+    train, test = _named(splits, TRAIN_NAMES), _named(splits, TEST_NAMES)
+    if train is None or (test is None and train.name.lower() not in TRAIN_NAMES):
+        _check_classes(folder, inner)
         return _class_files(folder), None
-    test = next((inner[name] for name in TEST_NAMES if name in inner), None)
-    if unused := sorted(path.name for path in inner.values() if path not in (train, test)):
-        say(f"Not used in {folder}: {', '.join(unused)}.")
+    if unused := [path for path in inner if path not in (train, test)]:
+        say(f"Not used in {folder}: {', '.join(path.name for path in unused)}.")
     return _class_files(train), _class_files(test) if test else None
+
+
+def _named(folders: list[Path], names: tuple[str, ...]) -> Path | None:
+    """Return the first folder called like "train", or else like "seg_train" or "train-set"."""
+    exact = (path for name in names for path in folders if path.name.lower() == name)
+    words = {path: re.findall("[a-z]+", path.name.lower()) for path in folders}
+    return next(exact, None) or next(
+        (p for name in names for p in folders if name in words[p]), None
+    )
+
+
+def _check_classes(folder: Path, classes: list[Path]) -> None:
+    """Refuse folders that look more like splits than like classes."""
+    names = {path.name.lower() for path in classes}
+    if names & {*TRAIN_NAMES} and names <= {*TRAIN_NAMES, *TEST_NAMES}:
+        raise LayerscopeError(
+            f"{_named(classes, TRAIN_NAMES)} should hold a folder of images for each class."
+        )
+    contents = {frozenset(inner.name for inner in _subfolders(path)) for path in classes}
+    if len(classes) > 1 and len(contents) == 1 and len(shared := sorted(contents.pop())) > 1:
+        raise LayerscopeError(
+            f"In {folder}, {classes[0].name} and {classes[1].name} both hold {shared[0]} and "
+            f"{shared[1]}, so either pair could be classes. Name splits train and test, or put "
+            "each class's images directly in its folder."
+        )
 
 
 def _is_hidden(name: str) -> bool:
@@ -80,22 +114,24 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         raise LayerscopeError(f"{path} is not a readable image ({error}).") from error
 
 
-def all_grey(files: list[Path]) -> bool:
+def survey(files: list[Path]) -> Decoding:
     """Reads every header, so a file that is no image is found before any long work."""
-    modes = set()
+    modes, brightest = set(), 0
     for path in files:
         with _opened(path) as image:
             modes.add(image.mode)
-    return modes.issubset(GREY_MODES)
+            if image.mode.startswith("I;16"):
+                brightest = max(brightest, int(np.asarray(image).max()))
+    return Decoding(modes.issubset(GREY_MODES), min(n for n in SENSOR_BITS if brightest < 2**n))
 
 
-def read_image(path: Path, grey: bool = False) -> Image.Image:
+def read_image(path: Path, grey: bool = False, bits: int = 16) -> Image.Image:
     """Return the image upright and with 8 bits a channel, on white where it is transparent."""
     with _opened(path) as stored:
         image = ImageOps.exif_transpose(stored)
         if image.mode.startswith("I;16"):
             # Pillow's own conversion clips at 255.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+            image = Image.fromarray((np.asarray(image) >> (bits - 8)).astype(np.uint8))
         if image.mode in ("I", "F"):
             raise ValueError("32-bit pixels have no fixed range; put them in an .npz")
         if image.has_transparency_data:

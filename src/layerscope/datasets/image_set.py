@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from safetensors import safe_open
@@ -26,6 +26,8 @@ class ImageSet:
     test_images: np.ndarray
     test_labels: np.ndarray
     flips: bool = False  # whether a mirrored image keeps its class
+    # For a user's own data, by split: `rows`, their index for each image; `files`, by that index.
+    origins: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def content_hash(self) -> str:
         digest = hashlib.sha256(json.dumps([self.classes, self.flips]).encode())
@@ -33,6 +35,13 @@ class ImageSet:
             digest.update(f"{array.dtype}{array.shape}".encode())
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()[:16]
+
+    def origin(self, split: str) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return the user's index of each image, in rising order, and their files if any."""
+        if not self.origins:
+            return np.arange(len(getattr(self, f"{split}_labels"))), None
+        files = self.origins[split]["files"]
+        return np.array(self.origins[split]["rows"]), np.array(files, object) if files else None
 
     def save(self, path: Path) -> None:
         about = {
@@ -42,6 +51,8 @@ class ImageSet:
             "flips": self.flips,
         }
         arrays = {name: np.ascontiguousarray(getattr(self, name)) for name in ARRAYS}
+        if self.origins:
+            arrays["origins"] = np.frombuffer(json.dumps(self.origins).encode(), np.uint8)
         with atomic(path) as partial:
             # One metadata key, since safetensors writes several in a random order.
             partial.write_bytes(save(arrays, {"layerscope": json.dumps(about)}))
@@ -51,4 +62,6 @@ class ImageSet:
         with safe_open(path, "numpy") as file:
             about = json.loads(file.metadata()["layerscope"])
             check_format(about.pop("format"), path)
+            if "origins" in file.keys():  # noqa: SIM118
+                about["origins"] = json.loads(file.get_tensor("origins").tobytes())
             return cls(**about, **{name: file.get_tensor(name) for name in ARRAYS})

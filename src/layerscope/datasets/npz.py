@@ -13,7 +13,13 @@ TRAIN_KEYS = (
     ("images", "labels"),
     ("x", "y"),
 )
-TEST_KEYS = (("test_images", "test_labels"), ("x_test", "y_test"))
+TEST_KEYS = (
+    ("test_images", "test_labels"),
+    ("x_test", "y_test"),
+    ("val_images", "val_labels"),
+    ("x_val", "y_val"),
+    ("x_valid", "y_valid"),
+)
 USUAL_CHANNELS = (1, 3, 4)
 
 Labelled = tuple[np.ndarray, np.ndarray]

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from layerscope.datasets.catalogue import BUILT_IN, PUBLISHED, Published
+from layerscope.datasets.catalogue import PUBLISHED, Published
 from layerscope.datasets.download import download
 from layerscope.datasets.formats import (
     Batch,
@@ -20,8 +20,6 @@ from layerscope.datasets.formats import (
 from layerscope.datasets.image_set import ImageSet
 from layerscope.errors import LayerscopeError
 from layerscope.splits import stratified_split
-
-__all__ = ["BUILT_IN", "load_built_in", "recognise"]
 
 BROKEN_ARCHIVE = (EOFError, gzip.BadGzipFile, zlib.error, tarfile.TarError)
 

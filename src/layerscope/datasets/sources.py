@@ -1,21 +1,26 @@
 """Any data that a user can name: a built-in set, class folders of images, or an `.npz`."""
 
+import math
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import psutil
 from PIL import Image, ImageOps
 
 from layerscope.console import progress, say
-from layerscope.datasets.folders import ClassFiles, all_grey, find_images, read_image
+from layerscope.datasets.catalogue import BUILT_IN
+from layerscope.datasets.folders import ClassFiles, Decoding, find_images, read_image, survey
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.npz import Labelled, read_npz
-from layerscope.datasets.official import BUILT_IN, load_built_in, recognise
+from layerscope.datasets.official import load_built_in, recognise
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.splits import stratified_split
 
 TEST_SHARE = 0.2
+COPIES_IN_MEMORY = 3  # that writing or training a set makes
 
 
 @dataclass
@@ -25,7 +30,7 @@ class Split:
     images: np.ndarray  # pixels, or paths of files that are not read yet
     labels: np.ndarray
     rows: np.ndarray
-    grey: bool = False  # whether files are read with one channel
+    decoding: Decoding = field(default_factory=Decoding)
 
     @property
     def has_files(self) -> bool:
@@ -34,7 +39,7 @@ class Split:
     def pixels(self, row: int, size: int | None = None) -> np.ndarray:
         """Return (channels, height, width), scaled and centre-cropped to `size` if it is given."""
         if self.has_files:
-            image = read_image(self.images[row], self.grey)
+            image = read_image(self.images[row], *self.decoding)
             pixels = _fitted(image, size) if size else np.asarray(image)
             return np.atleast_3d(pixels).transpose(2, 0, 1)
         pixels = self.images[row]
@@ -57,6 +62,7 @@ class Source:
     test: Split
     flips: bool = False
     notes: list[str] = field(default_factory=list)
+    path: Path | None = None  # of a user's own data
 
     @classmethod
     def of(cls, images: ImageSet) -> Self:
@@ -65,8 +71,8 @@ class Source:
         return cls(images.name, images.classes, train, test, images.flips)
 
 
-def _whole(images: np.ndarray, labels: np.ndarray, grey: bool = False) -> Split:
-    return Split(images, labels, np.arange(len(labels)), grey)
+def _whole(images: np.ndarray, labels: np.ndarray) -> Split:
+    return Split(images, labels, np.arange(len(labels)))
 
 
 def open_source(
@@ -75,12 +81,7 @@ def open_source(
     """`folder` is where the user already has the files of a built-in set."""
     if source in BUILT_IN:
         return Source.of(load_built_in(source, folder, downloads))
-    path = Path(source).expanduser()
-    if folder is not None:
-        raise LayerscopeError(
-            f"A folder goes only with a built-in set, and {source!r} is none. "
-            f"{did_you_mean(source, BUILT_IN)}"
-        )
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on an unknown user)
     if path.is_file():
         return _labelled_source(path, *read_npz(path), seed)
     if not path.is_dir():
@@ -92,8 +93,9 @@ def open_source(
         return Source.of(load_built_in(official, path, downloads))
     train_files, test_files = find_images(path)
     train, test = _listed(train_files), _listed(test_files) if test_files else None
-    grey = all_grey([*train[0], *(test[0] if test else [])])
-    return _labelled_source(path, train, test, seed, grey)
+    opened = _labelled_source(path, train, test, seed)
+    opened.train.decoding = opened.test.decoding = survey([*train[0], *(test[0] if test else [])])
+    return opened
 
 
 def _listed(classes: ClassFiles) -> Labelled:
@@ -101,17 +103,22 @@ def _listed(classes: ClassFiles) -> Labelled:
     return np.array([path for path, _ in pairs], dtype=object), np.array([n for _, n in pairs])
 
 
-def _labelled_source(
-    path: Path, train: Labelled, test: Labelled | None, seed: int, grey: bool = False
-) -> Source:
+def _labelled_source(path: Path, train: Labelled, test: Labelled | None, seed: int) -> Source:
     classes = np.unique(np.concatenate([train[1], test[1]]) if test else train[1])
     if len(known := np.unique(train[1])) < 2:
         raise LayerscopeError(f"{path} has a single class, {str(known[0])!r}. Two are needed.")
     parts = [
-        _whole(images, np.searchsorted(classes, labels), grey)
+        _whole(images, np.searchsorted(classes, labels))
         for images, labels in (train, test or train)
     ]
     notes = []
+    if test and len(unknown := np.setdiff1d(test[1], known)):
+        case = f"{str(unknown[0])!r} is a test class of {path} and no training class"
+        if len(unknown) == len(np.unique(test[1])):
+            raise LayerscopeError(
+                f"{case}, like all the others. {did_you_mean(str(unknown[0]), map(str, known))}"
+            )
+        notes.append(f"{case} ({len(unknown):,} in all). Such rows count as errors.")
     if test is None:
         rows = len(train[1])
         # Every class keeps a training row.
@@ -124,19 +131,16 @@ def _labelled_source(
             f"(stratified, seed {seed})."
         )
     name = path.stem if path.is_file() else path.resolve().name
-    return Source(name, [str(label) for label in classes], parts[0], parts[1], notes=notes)
+    # Published numbers stand beside anything that has a built-in set's name.
+    name += "-like" if name in BUILT_IN else ""
+    return Source(name, list(map(str, classes)), parts[0], parts[1], notes=notes, path=path)
 
 
 def load_image_set(
-    source: str,
-    *,
-    folder: Path | None = None,
-    size: int | None = None,
-    seed: int = 0,
-    downloads: Path,
+    source: str, *, folder: Path | None = None, size: int | None = None, downloads: Path
 ) -> ImageSet:
     """Read every image into memory. `size` scales and crops them all to that square."""
-    opened = open_source(source, folder=folder, seed=seed, downloads=downloads)
+    opened = open_source(source, folder=folder, downloads=downloads)
     for note in opened.notes:
         say(note)
     train, test = opened.train, opened.test
@@ -151,13 +155,33 @@ def load_image_set(
         _stacked(test, size, shape),
         test.labels[test.rows],
         opened.flips,
+        {} if opened.path is None else _origins(opened, opened.path),
     )
+
+
+def _origins(source: Source, folder: Path) -> dict[str, dict[str, list]]:
+    """Paths start at the data's folder, so they are the same on a colleague's machine."""
+    return {
+        name: {
+            "rows": split.rows.tolist(),
+            "files": [file.relative_to(folder).as_posix() for file in split.images]
+            if split.has_files
+            else [],
+        }
+        for name, split in (("train", source.train), ("test", source.test))
+    }
 
 
 def _stacked(split: Split, size: int | None, shape: tuple[int, ...]) -> np.ndarray:
     if split.images.shape[1:] == shape:
         return split.images if len(split.rows) == len(split.images) else split.images[split.rows]
     dtype = np.dtype(np.uint8) if split.has_files else split.images.dtype
+    needed = len(split.rows) * math.prod(shape) * dtype.itemsize
+    if needed > psutil.virtual_memory().total / COPIES_IN_MEMORY:
+        raise LayerscopeError(
+            f"{len(split.rows):,} images of shape {shape} take {needed / 1e9:,.1f} GB, which is "
+            "too much for this machine's memory. Set a smaller `size`."
+        )
     images = np.empty((len(split.rows), *shape), dtype)
     with progress("Reading images", len(images)) as advance:
         for position, row in enumerate(split.rows):

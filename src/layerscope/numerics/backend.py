@@ -120,10 +120,14 @@ def thread_limit() -> int:
     return min(limits)
 
 
-def select_backend(device: str) -> Backend:
-    """`auto` is CuPy when it works. `cuda` never falls back."""
+def check_device_name(device: str) -> None:
     if device not in DEVICES:
         raise LayerscopeError(f"Unknown device {device!r}. {did_you_mean(str(device), DEVICES)}")
+
+
+def select_backend(device: str) -> Backend:
+    """`auto` is CuPy when it works. `cuda` never falls back."""
+    check_device_name(device)
     if device == "cuda" or (device == "auto" and _has_nvidia_driver()):
         try:
             return _cupy_backend()

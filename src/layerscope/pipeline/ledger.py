@@ -71,18 +71,22 @@ class Ledger:
         """Log a finished trial, with its probes if they are given. The run may be a deleted one."""
         self.live.pop(trial.key, None)
         outcome = digest(read_outcome(trial))
-        probes = file_digest(probed / "metrics.csv") if probed else None
+        probes = _probes_digest(trial, probed) if probed else None
         tracked = self._matching(self.runs[trial.key], outcome, probes)
         tracked = tracked or self._matching(self._refresh(trial.key), outcome, probes)
         if tracked and is_deleted(tracked):
             return tracked
-        lost = tracked is not None and self._lost_artifacts(tracked)
+        has_files = probed or (trial_folder(trial) / WEIGHTS).exists()
+        lost = tracked is not None and has_files and self.lacks_artifacts(tracked)
         if tracked is None or lost:
             tracked = tracked or self._open(trial)
             self._log_outcome(tracked, trial, outcome)
-        if probed and (lost or layout.PROBES not in tracked.data.tags):
-            self._log_probes(tracked, trial, probed, images)
-            self.tag(tracked, {layout.PROBES: probes})
+        if probed:
+            images = images or is_local(self.client, tracked.info)
+            done = {layout.IMAGES: True} if images and trial.study == "model" else {}
+            if lost or not {*done, layout.PROBES} <= tracked.data.tags.keys():
+                self._log_probes(tracked, trial, probed, images)
+                self.tag(tracked, done | {layout.PROBES: probes})
         return tracked
 
     def tag(self, tracked: Tracked, tags: dict[str, Any]) -> None:
@@ -90,6 +94,12 @@ class Ledger:
         if changed := {name: str(v) for name, v in tags.items() if known.get(name) != str(v)}:
             log(self.client, tracked.info, tags=changed)
             known.update(changed)
+
+    def lacks_artifacts(self, tracked: Tracked) -> bool:
+        """Whether a local run has no folder, as when someone has deleted `mlruns/`."""
+        if not is_local(self.client, tracked.info):
+            return False
+        return not Path(local_file_uri_to_path(tracked.info.artifact_uri)).exists()
 
     def close_live_runs(self) -> None:
         for tracked in self.live.values():
@@ -178,14 +188,14 @@ class Ledger:
         results = ProbeResults.load(probed)
         thumbnails = {png.stem.replace("-", "/"): png.read_bytes() for png in probed.glob("*.png")}
         run = Run(trial.name, trial.study, results=results, thumbnails=thumbnails)
-        log_results(self.client, tracked.info, run, images or is_local(self.client, tracked.info))
+        log_results(self.client, tracked.info, run, images)
         self.tag(tracked, {f"probes.{name}": v for name, v in results.provenance.items()})
 
-    def _lost_artifacts(self, tracked: Tracked) -> bool:
-        """Whether someone deleted `mlruns/` and kept the database."""
-        if layout.PROBES not in tracked.data.tags or not is_local(self.client, tracked.info):
-            return False
-        return not Path(local_file_uri_to_path(tracked.info.artifact_uri)).exists()
+
+def _probes_digest(trial: Trial, probed: Path) -> str:
+    """A model's page names its samples, so renamed files are another result."""
+    names = ["metrics.csv", *(["samples.csv"] if trial.study == "model" else [])]
+    return digest([file_digest(probed / name) for name in names])
 
 
 def _owner() -> dict[str, str]:

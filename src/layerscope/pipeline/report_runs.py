@@ -15,8 +15,12 @@ REPORT_TAG = "layerscope.report"
 
 
 def entry_of(tracked: Tracked) -> list[str | None]:
-    """Name a run by its content. An id would differ from one MLflow store to the next."""
-    return [tracked.data.tags.get(tag) for tag in (layout.TRIAL, layout.OUTCOME, layout.PROBES)]
+    """Name a run by its content. An id would differ from one MLflow store to the next.
+
+    Thumbnails count, so a page that shows them never passes for that of a server without them.
+    """
+    tags = layout.TRIAL, layout.OUTCOME, layout.PROBES, layout.IMAGES
+    return [tracked.data.tags.get(tag) for tag in tags]
 
 
 def listed_runs(ledger: Ledger) -> list[Tracked]:
@@ -40,6 +44,7 @@ def log_report(ledger: Ledger) -> None:
         return
     tracked = ledger.keyed(f"report-{covered}", "report")
     page = file_digest(PAGE)
-    if not is_deleted(tracked) and tracked.data.tags.get(REPORT_TAG) != page:
+    missing = tracked.data.tags.get(REPORT_TAG) != page or ledger.lacks_artifacts(tracked)
+    if missing and not is_deleted(tracked):
         ledger.client.log_artifact(tracked.info.run_id, str(PAGE))
         ledger.tag(tracked, {REPORT_TAG: page})

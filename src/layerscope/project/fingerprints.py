@@ -32,7 +32,7 @@ def source_files(name: str) -> list[Path]:
     folder = PACKAGE / name
     if not folder.is_dir():
         return [folder.with_suffix(".py")]
-    return sorted(p for p in folder.rglob("*") if p.suffix in (".py", ".html", ".css", ".j2"))
+    return sorted(p for p in folder.rglob("*") if p.suffix in (".py", ".html", ".css"))
 
 
 def text_digest(paths: list[Path]) -> str:

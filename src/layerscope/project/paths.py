@@ -25,7 +25,7 @@ def state() -> Path:
 
 def users_path(text: str) -> Path:
     """A temporary copy lacks the files that git ignores, so paths start at the real project."""
-    return root() / Path(text).expanduser()
+    return root() / os.path.expanduser(text)  # noqa: PTH111 (Path's own raises on an unknown user)
 
 
 def optuna_uri() -> str:

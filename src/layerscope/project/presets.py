@@ -11,7 +11,7 @@ from ruamel.yaml import YAML
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import atomic
 from layerscope.project.params import read_yaml
-from layerscope.project.paths import PARAMS
+from layerscope.project.paths import PARAMS, PREPARED, REPORTS, RESULTS
 
 # In a checkout its files are links to the project's own, and a wheel holds their content.
 TEMPLATE = Path(__file__).with_name("template")
@@ -72,6 +72,11 @@ def create_project(folder: Path, preset: str) -> None:
         contents[".gitignore"] = ignore_rules.read_bytes() + b"\n" + contents[".gitignore"]
     if taken := [name for name in contents if name != ".gitignore" and (folder / name).exists()]:
         raise LayerscopeError(f"{folder / taken[0]} exists already. Choose a new folder.")
+    for owned in (folder / name for name in (PREPARED, RESULTS, REPORTS)):
+        if owned.is_file() or any(owned.glob("*")):
+            raise LayerscopeError(
+                f"The pipeline would replace what {owned} holds. Move it, or choose a new folder."
+            )
     for name, content in contents.items():
         with atomic(folder / name) as partial:
             partial.write_bytes(content)

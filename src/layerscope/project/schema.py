@@ -36,6 +36,10 @@ def _known_probes(names: list[str]) -> list[str]:
     return names
 
 
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.lower()))
+
+
 def _whole_groups(depth: int) -> int:
     if depth % 6 != 1:
         raise ValueError("must be 1 + 6m, such as 7, 13 or 19")
@@ -135,8 +139,10 @@ class Sweep(Cell):
             raise ValueError(f"the grid has more than {MAX_TRIALS:,} cells")
         product = itertools.product(*axes.values()) if self.grid or not self.cells else []
         crossed = [dict(zip(axes, values, strict=True)) for values in product]
-        first_seed = {"seed": self.seeds[0]} if self.seeds else {}
-        return [self.cell(first_seed | changes) for changes in crossed + self.cells]
+        # Beside a grid, single cells are not repeated.
+        seeds = [{"seed": seed} for seed in (self.seeds[:1] if self.grid else self.seeds)] or [{}]
+        single = [seed | changes for changes in self.cells for seed in seeds]
+        return [self.cell(changes) for changes in crossed + single]
 
     def corner_cells(self) -> list[Cell]:
         """Every cell of a grid; for TPE, a cell for each choice and each end of a range."""
@@ -237,4 +243,14 @@ class Params(Section):
             if name not in BUILT_IN and not source.path:
                 hint = did_you_mean(name, {*BUILT_IN, *self.data} - {name})
                 raise ValueError(f"data set {name!r} has no `path` under `data`. {hint}")
+        for name, source in self.data.items():
+            meant = next((known for known in BUILT_IN if _letters(known) == _letters(name)), name)
+            if (
+                meant not in self.data
+                and meant in self.used_data()
+                and name not in self.used_data()
+            ):
+                raise ValueError(f"data set {name!r} is not used. Did you mean {meant!r}?")
+            if name == "mnist5k" and source.path:
+                raise ValueError("mnist5k comes with the install, so it takes no `path`")
         return self

@@ -13,8 +13,9 @@ from typing import Any
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError
+from layerscope.files import read_json
 from layerscope.project.fingerprints import PACKAGE, content_digest, source_files, text_digest
-from layerscope.project.paths import users_path
+from layerscope.project.paths import INDEX, RESULTS, users_path
 from layerscope.project.prepared import read_prepared
 from layerscope.project.schema import Model, Params, Source
 
@@ -23,10 +24,12 @@ STAGES = {
     "data": (),
     "sweep": (),
     "train": (),
-    "features": (),
+    "features": ("pipeline/models",),
     "probes": ("probes",),
     "report": ("reports",),
 }
+# The training stages import it only to try the user's models, which decides none of their results.
+NOT_FOLLOWED = PACKAGE / "pipeline/models.py"
 
 
 def stage_code(stage: str) -> list[Path]:
@@ -48,7 +51,7 @@ def _imports(path: Path) -> list[Path]:
             module = PACKAGE.joinpath(*str(node.module).split(".")[1:])
             for name in (module, *(module / alias.name for alias in node.names)):
                 files += [name.with_suffix(".py"), name / "__init__.py"]
-    return list(filter(Path.is_file, files))
+    return [file for file in files if file.is_file() and file != NOT_FOLLOWED]
 
 
 def stamps(params: Params) -> dict[str, dict[str, Any]]:
@@ -78,14 +81,26 @@ def _data_origin(name: str, source: Source) -> dict[str, Any]:
 
 
 def _model_origin(name: str, model: Model) -> dict[str, Any]:
-    origin = {}
+    origin: dict[str, str] = {}
     if model.weights:
-        if not users_path(model.weights).is_file():
-            raise LayerscopeError(f"models.{name}.weights: {model.weights} does not exist.")
-        origin["weights"] = content_digest(users_path(model.weights))
+        origin |= {"file": model.weights, "weights": _weights_digest(name, model.weights)}
     if not model.model.startswith(("torchvision:", "timm:")):
-        origin["code"] = text_digest(_model_sources(name, model.model.rpartition(":")[0]))
+        origin["code"] = text_digest(
+            _model_sources(name, model.model.rpartition(":")[0] or model.model)
+        )
     return origin
+
+
+def _weights_digest(name: str, file: str) -> str:
+    if users_path(file).is_file():
+        return content_digest(users_path(file))
+    # As for data, a colleague who pulled the features does not need the weights.
+    index = RESULTS / "features" / INDEX
+    pulled = read_json(index).get("origins", {}).get(name, {}) if index.exists() else {}
+    if pulled.get("file") != file:
+        raise LayerscopeError(f"models.{name}.weights: {file} does not exist.")
+    say(f"{file} is not on this machine, so the stored features of {name} are used.")
+    return pulled["weights"]
 
 
 def _model_sources(name: str, place: str) -> list[Path]:

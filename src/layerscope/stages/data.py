@@ -33,7 +33,7 @@ def _prepare(name: str, origin: dict[str, Any]) -> Prepared:
         size=origin["size"],
         downloads=root() / "data/downloads",
     )
-    if origin["size"] and name in BUILT_IN:
+    if origin["size"] and images.name in BUILT_IN:
         images.name += f"-{origin['size']}px"
     pixels = images.train_images
     prepared = Prepared(

@@ -2,23 +2,21 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from layerscope.console import progress
 from layerscope.datasets.image_set import ImageSet
 from layerscope.feature_files import write_features
-from layerscope.files import read_json, write_json
+from layerscope.files import write_json
+from layerscope.pipeline.models import model_origins, model_trials
 from layerscope.pipeline.outcomes import machine, read_outcome, trial_folder
 from layerscope.project.fingerprints import (
     FEATURE_CODE,
-    MODEL_CODE,
     code_digest,
     digest,
     file_digest,
 )
-from layerscope.project.paths import STAMPS
 from layerscope.project.prepared import Prepared, read_prepared
-from layerscope.project.schema import Model, Params
+from layerscope.project.schema import Params
 from layerscope.project.store import Store
 from layerscope.project.trials import (
     FEATURES,
@@ -34,11 +32,7 @@ from layerscope.stages import run_stage
 
 def main(params: Params) -> None:
     store, prepared, code = Store.of("features"), read_prepared(), code_digest(FEATURE_CODE)
-    origins = read_json(STAMPS / "features.json")["models"]
-    models = [
-        _model_trial(name, model, origins[name], prepared[model.data])
-        for name, model in params.models.items()
-    ]
+    models = list(model_trials(params).values())
     trials = {trial.fingerprint: trial for trial in [*models, *read_trials("sweep", "train")]}
     of_trial = {trial.fingerprint: trial.fingerprint for trial in models}
     for trial in trials.values():
@@ -51,20 +45,7 @@ def main(params: Params) -> None:
             extract = partial(_extract, trial, prepared[trial.data], params)
             store.make(of_trial[trial.fingerprint], extract)
             advance(1)
-    store.publish(of_trial.values(), as_index(models, of_trial=of_trial))
-
-
-def _model_trial(name: str, model: Model, origin: dict[str, Any], data: Prepared) -> Trial:
-    options = model.model_dump(exclude={"data", "weights"}, exclude_none=True)
-    return Trial(
-        name=f"models/{name}",
-        study="model",
-        fingerprint=digest(name, options, origin, data.content_hash, code_digest(MODEL_CODE)),
-        group="models",
-        group_key=digest("models"),
-        data=model.data,
-        params=options | {"dataset": data.name, "data_hash": data.content_hash},
-    )
+    store.publish(of_trial.values(), as_index(models, of_trial=of_trial, origins=model_origins()))
 
 
 def _extract(trial: Trial, data: Prepared, params: Params, result: Path) -> None:

@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from layerscope.console import say
+from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.project.fingerprints import PROBE_CODE, code_digest, digest
-from layerscope.project.prepared import read_prepared
+from layerscope.project.prepared import Prepared, read_prepared
 from layerscope.project.schema import Params, Probing
 from layerscope.project.store import Store
 from layerscope.project.trials import FEATURES, STAGE_OF_STUDY, Trial, read_index, read_trials
@@ -13,12 +14,12 @@ from layerscope.stages import run_stage
 
 
 def main(params: Params) -> None:
-    store, code = Store.of("probes"), code_digest(PROBE_CODE)
+    store, code, prepared = Store.of("probes"), code_digest(PROBE_CODE), read_prepared()
     features = read_index("features")["of_trial"]
     trials = {trial.fingerprint: trial for trial in read_trials(*STAGE_OF_STUDY.values())}
     options = {key: _options(params.probes, trials[key]) for key in features}
     of_trial = {
-        key: digest(features[key], options[key], code)
+        key: digest(features[key], options[key], code, _named_files(prepared[trials[key].data]))
         for key in features
         if options[key]["probes"] != []
     }
@@ -32,12 +33,17 @@ def main(params: Params) -> None:
             probe_into,
             trial=trials[key],
             features=Store.of("features").folder(features[key]) / FEATURES,
-            data=read_prepared()[trials[key].data],
+            data=prepared[trials[key].data],
             options=options[key],
             device=params.device,
         )
         store.make(of_trial[key], probe)
     store.publish(of_trial.values(), {"of_trial": of_trial})
+
+
+def _named_files(data: Prepared) -> str | None:
+    """The results name a user's files, so they depend on the names as well as the pixels."""
+    return None if data.key in BUILT_IN else data.origin["files"]
 
 
 def _options(probing: Probing, trial: Trial) -> dict[str, Any]:

@@ -30,15 +30,23 @@ def tracking_errors() -> Iterator[None]:
     except (MlflowException, SQLAlchemyError, RequestException, sqlite3.Error) as error:
         reason = " ".join(without_credentials(error).split())[:300]
         raise LayerscopeError(f"Tracking failed: {reason}") from None
-    except ModuleNotFoundError as error:
-        raise LayerscopeError(f"{error}. PostgreSQL needs layerscope's `postgres` extra.") from None
+    except ImportError as error:
+        raise LayerscopeError(
+            f"{error.__cause__ or error}. For PostgreSQL, install layerscope's `postgres` extra "
+            "and start the URI with postgresql+psycopg://."
+        ) from None
 
 
-def connect(uri: str) -> MlflowClient:
+def configure_mlflow() -> None:
     # With MLflow's seven retries, each call to a dead server takes four minutes.
     os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
     os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
+    # The links that it prints at the end of a run hold the URI's password.
     os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
+
+
+def connect(uri: str) -> MlflowClient:
+    configure_mlflow()
     for noisy in ("mlflow.store", "alembic"):
         logging.getLogger(noisy).setLevel(logging.WARNING)
     check_reachable(uri)

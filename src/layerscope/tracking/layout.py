@@ -4,6 +4,7 @@ STUDY = "layerscope.study"  # only runs with this tag are layerscope's
 # JSON with the typed parameters, the scores and the status; MLflow's own parameters are text.
 SUMMARY = "layerscope.summary"
 PROBES = "layerscope.probes"  # the hash of the results, set once all of them are logged
+IMAGES = "layerscope.images"  # set once the run holds thumbnails of the user's images
 GROUP = "layerscope.group"  # the name of the sweep
 TRIAL = "layerscope.trial"  # the fingerprint of a pipeline's trial
 OUTCOME = "layerscope.outcome"  # the hash of its weights and scores, set once they are logged

@@ -9,7 +9,7 @@ from urllib.error import URLError
 from urllib.parse import unquote, urlsplit
 from urllib.request import urlopen
 
-from layerscope.errors import LayerscopeError, without_credentials
+from layerscope.errors import LOGIN, LayerscopeError, without_credentials
 
 SQLITE = "sqlite:///"
 CONNECT_SECONDS = 4
@@ -28,14 +28,12 @@ def resolve_uri(uri: str, folder: Path) -> str:
             f"{without_credentials('://' + uri)[3:]!r} is not a tracking URI. "
             "Write http://HOST:PORT for a server or sqlite:///FILE for a database."
         )
-    scheme, _, rest = uri.partition("://")
-    login, _, address = rest.rpartition("@")
-    if scheme not in ("http", "https") or not login:
+    if not uri.startswith(("http://", "https://")) or not (login := LOGIN.search(uri)):
         return uri
-    user, _, password = login.partition(":")
+    user, _, password = login[1].partition(":")
     os.environ["MLFLOW_TRACKING_USERNAME"] = unquote(user)
     os.environ["MLFLOW_TRACKING_PASSWORD"] = unquote(password)
-    return f"{scheme}://{address}"
+    return LOGIN.sub("", uri, count=1)
 
 
 def tracking_uri(folder: Path, given: str | None = None) -> str:

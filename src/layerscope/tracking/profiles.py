@@ -6,13 +6,14 @@ import mlflow
 
 from layerscope.runs import Run
 from layerscope.tracking import layout
-from layerscope.tracking.client import tracking_errors
+from layerscope.tracking.client import configure_mlflow, tracking_errors
 from layerscope.tracking.location import check_reachable
 from layerscope.tracking.writing import is_local, log, log_results, summary_tags
 
 
 def log_profile(run: Run, *, step: int | None = None, images: bool | None = None) -> str:
     """Log into the active run or a new one. A run holds one profile; more become its children."""
+    configure_mlflow()
     with tracking_errors():
         check_reachable(mlflow.get_tracking_uri())
         client = mlflow.MlflowClient()
