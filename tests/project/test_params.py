@@ -35,6 +35,7 @@ def load(tmp_path, text, encoding="utf-8"):
         ("epochs: 3", "epochs: 3\n    steps: 5", "`epochs` or `steps`, not both"),
         ("epochs: 3", "epochs: 3\n    epochs: 4", 'line 7: found duplicate key "epochs"'),
         ("    epochs: 3", "\tepochs: 3", "line 6"),
+        ("data: stripes\n", "data:\xa0stripes\n", "no-break spaces"),
         ("[0.5, 0.6, 1]", "[]", "`degree` has no values"),
         (
             "{degree: [0.5, 0.6, 1]}",

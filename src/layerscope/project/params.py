@@ -18,7 +18,10 @@ def read_yaml(path: Path, keep_comments: bool = False) -> Any:
         return YAML(typ="rt" if keep_comments else "safe", pure=True).load(path.read_bytes())
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
-        raise LayerscopeError(f"{path}, line {line}: {error.problem}") from error
+        # It comes with text pasted from a web page, and looks like any other space.
+        pasted = "\N{NO-BREAK SPACE}".encode() in path.read_bytes()
+        hint = ". Replace the file's no-break spaces (U+00A0) by plain ones." if pasted else ""
+        raise LayerscopeError(f"{path}, line {line}: {error.problem}{hint}") from error
     except YAMLError as error:
         raise LayerscopeError(f"{path} is not UTF-8 text: {str(error).splitlines()[0]}") from error
 
