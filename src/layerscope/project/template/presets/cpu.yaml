@@ -5,7 +5,7 @@ sweeps:
   short:
     data: cifar10
     recipe: fast
-    epochs: 8
+    epochs: 4
     validation: 0  # all 50,000 images train, so no winner is picked
     width: 16
     grid:
@@ -19,15 +19,15 @@ sweeps:
   long:
     data: cifar10
     recipe: fast
-    epochs: 20
+    epochs: 14
     validation: 0
     width: 32
 
 montavon:
   data: mnist
-  epochs: 10
+  epochs: 8
   learning_rates: [0.03, 0.1]
-  pretraining_epochs: 5
+  pretraining_epochs: 4
 
 probes:
   oyallon: [knn, svm, contraction, boundary]
