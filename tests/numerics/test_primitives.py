@@ -42,6 +42,14 @@ def test_exponentials_are_as_precise_as_float32(backend):
     np.testing.assert_allclose(backend.to_host(found), expected, rtol=2e-7, atol=3e-8)
 
 
+def test_scaled_exponentials_are_precise_and_clipped(backend):
+    values = np.concatenate([np.linspace(-70, 700, 9998), [0, 1e-9, np.inf, -1e300]]).reshape(2, -1)
+    found = backend.to_host(primitives.scaled_exp(backend, backend.asarray(values), -0.5))
+    exponents = np.clip(values / -2, *primitives.EXPONENT_RANGE)
+    # Rounding an exponent x alone moves exp(x) by x rounding errors.
+    assert np.all(np.abs(found / np.exp(exponents) - 1) <= 2**-51 * (2 + np.abs(exponents)))
+
+
 def test_gaussian_sums(backend):
     random = np.random.default_rng(0)
     queries, rows = random.random((2, 9, 3), np.float32), -random.random((2, 3, 70), np.float32)

@@ -1,5 +1,6 @@
 """The primitives in Numba. `primitives.py` says what each one does."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ _compiled: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"re
 _inlined: Any = njit(inline="always", error_model="numpy")
 _SMALLEST_CURVATURE = 1e-12
 _NEGLIGIBLE_SHARE = 1e-3
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(12, -1, -1))
 _INDEX_BITS = 0xFFF  # Room for the largest working set.
 
 
@@ -139,6 +141,24 @@ def _sum_exponentials(exponents: Array, weights: Array) -> Array:
             for j in range(len(total)):
                 total[j] += weight * _exp(row[j])
     return sums
+
+
+def scaled_exp(backend: Backend, values: Array, factor: float, low: float, high: float) -> Array:
+    powers = np.empty(values.shape)
+    _scaled_exp(values.ravel(), factor, low, high, powers.ravel())
+    return powers
+
+
+@_compiled
+def _scaled_exp(values: Array, factor: float, low: float, high: float, powers: Array) -> None:
+    """2ⁿ times a Taylor series. NumPy's float64 exp is vectorised only for AVX-512."""
+    for i in range(len(values)):
+        x = min(max(values[i] * factor, low), high)
+        whole = np.rint(x * (1 / math.log(2)))
+        part, series = x - whole * math.log(2), 0.0
+        for coefficient in _EXP_SERIES:
+            series = series * part + coefficient
+        powers[i] = series * np.int64((np.int32(whole) + 1023) << 52).view(np.float64)
 
 
 def weighted_grams(backend: Backend, rows: Array, weights: Array) -> Array:

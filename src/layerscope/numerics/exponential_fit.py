@@ -1,11 +1,10 @@
 """Least squares through an exponential: minimise ‖exp(wU) − y‖² for each class's indicator y."""
 
 from layerscope.numerics.backend import Array, Backend
-from layerscope.numerics.primitives import weighted_grams
+from layerscope.numerics.primitives import scaled_exp, weighted_grams
 
 RELATIVE_CHANGE = 1e-8
 MAX_STEPS = 100
-_LOG_RANGE = (-300, 30)
 
 
 def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
@@ -37,7 +36,7 @@ def fit_exponential(backend: Backend, bases: Array, targets: Array) -> Array:
         hessians = weighted_grams(backend, rows, curvature) + scale[..., None, None] * identity
         trial = weights - xp.linalg.solve(hessians, gradient[..., None])[..., 0]
 
-        trial_fitted = xp.exp(xp.clip(trial @ bases, *_LOG_RANGE))
+        trial_fitted = scaled_exp(backend, trial @ bases, 1.0)
         trial_loss = ((trial_fitted - targets) ** 2).sum(axis=2)
         better = (trial_loss <= loss) & ~done
         done |= (xp.abs(loss - trial_loss) <= RELATIVE_CHANGE * loss) | (trial_loss < vanished)

@@ -156,6 +156,11 @@ def exponentiate(backend: Backend, exponents: Array) -> Array:
     return backend.xp.exp(backend.xp.minimum(exponents, 0, out=exponents), out=exponents)
 
 
+def scaled_exp(backend: Backend, values: Array, factor: float, low: float, high: float) -> Array:
+    exponents = values * factor
+    return backend.xp.exp(backend.xp.clip(exponents, low, high, out=exponents), out=exponents)
+
+
 def gaussian_sums(backend: Backend, queries: Array, weights: Array, columns: Array) -> Array:
     return (weights[:, None, :] @ exponentiate(backend, queries @ columns))[:, 0]
 

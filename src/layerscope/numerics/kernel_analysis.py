@@ -8,6 +8,7 @@ import numpy as np
 
 from layerscope.numerics.backend import Array, Backend, slices
 from layerscope.numerics.exponential_fit import fit_exponential
+from layerscope.numerics.primitives import scaled_exp
 from layerscope.numerics.spectra import NEGLIGIBLE_EIGENVALUE, leading_eigenpairs
 
 QUANTILES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
@@ -50,13 +51,7 @@ def kernel_errors(
 
 
 def _gaussian(backend: Backend, squared: Array, sigma: float) -> Array:
-    xp = backend.xp
-    kernel = xp.empty_like(squared)
-    for block in backend.blocks(len(squared), 32 * squared.shape[1]):
-        exponents = xp.multiply(squared[block], -0.5 / sigma**2, out=kernel[block])
-        # The floor keeps products clear of subnormal numbers, which are a hundred times slower.
-        xp.exp(xp.clip(exponents, -300, 0, out=exponents), out=exponents)
-    return kernel
+    return scaled_exp(backend, squared, -0.5 / sigma**2)
 
 
 def _errors(

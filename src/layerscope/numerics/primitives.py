@@ -9,6 +9,8 @@ from layerscope.numerics.backend import Array, Backend
 # distance, then index. This one is an infinite distance.
 EMPTY_KEY = 0x7F800000 << 32
 SHORTLIST_STEP = 8
+# The floor keeps products clear of subnormal numbers, which are a hundred times slower.
+EXPONENT_RANGE = (-300.0, 30.0)
 
 
 @cache
@@ -44,6 +46,11 @@ def listed_distances(
 def exponentiate(backend: Backend, exponents: Array) -> Array:
     """Return exp of a contiguous float32 array, in place. Anything above 0 counts as 0."""
     return _kernels(backend.on_gpu).exponentiate(backend, exponents)
+
+
+def scaled_exp(backend: Backend, values: Array, factor: float) -> Array:
+    """Return exp(factor · values) in float64, with the exponent clipped to `EXPONENT_RANGE`."""
+    return _kernels(backend.on_gpu).scaled_exp(backend, values, factor, *EXPONENT_RANGE)
 
 
 def gaussian_sums(backend: Backend, queries: Array, weights: Array, columns: Array) -> Array:
