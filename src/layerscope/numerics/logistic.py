@@ -104,9 +104,8 @@ class _Problem:
             return rows[block].T @ (rows[block] @ subspace)
 
         for _ in range(2):
-            subspace = xp.linalg.qr(sum(self.backend.imap(partial(image, subspace), self.blocks)))[
-                0
-            ]
+            parts = self.backend.imap(partial(image, subspace), self.blocks)
+            subspace = xp.linalg.qr(sum(parts))[0]
         return subspace
 
 
