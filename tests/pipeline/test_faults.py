@@ -7,6 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from layerscope.pipeline.runner import runner_for
+from layerscope.project.params import load_params
 from tests.projects import Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
@@ -59,6 +61,14 @@ def test_interruptions_of_each_kind_end_in_the_same_weights(project, unbroken):
     assert project.results("sweep") == unbroken
     project.repro("track")
     project.check_views()
+
+
+def test_a_run_created_an_instant_before_ctrl_c_is_closed(project, monkeypatch):
+    monkeypatch.chdir(project.folder)
+    with suppress(KeyboardInterrupt), runner_for("sweep", load_params()) as runner:
+        runner.live.attempt(lambda views: views.ledger._create("key", "new", {}))
+        raise KeyboardInterrupt
+    assert [run.info.status for run in project.runs() if run.info.run_name == "new"] == ["KILLED"]
 
 
 def test_training_outlives_the_tracking_server_and_the_next_run_catches_up(project, tmp_path):

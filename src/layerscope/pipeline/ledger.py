@@ -101,12 +101,11 @@ class Ledger:
             return False
         return not Path(local_file_uri_to_path(tracked.info.artifact_uri)).exists()
 
-    def close_live_runs(self) -> None:
-        for tracked in self.live.values():
-            self.client.set_terminated(tracked.info.run_id, "KILLED")
-
     def close_abandoned_runs(self) -> None:
-        """End the runs whose process on this machine is gone."""
+        """End this process's open runs, and those whose process on this machine is gone.
+
+        The store is asked, since Ctrl-C can come between creating a run and noting it here.
+        """
         for tracked in self._search("!= '' and attributes.status = 'RUNNING'"):
             host, _, process = tracked.data.tags.get(OWNER, "").rpartition(":")
             ours = host == socket.gethostname() and not is_deleted(tracked)

@@ -78,7 +78,7 @@ class Runner:
         if "workers" in vars(self):
             self.workers.close()
         if "live" in vars(self) and self.live.views:
-            self.live.attempt(lambda views: views.ledger.close_live_runs())
+            self.live.attempt(lambda views: views.ledger.close_abandoned_runs())
 
     def _needs_training(self, trial: Trial) -> bool:
         key = trial.fingerprint
