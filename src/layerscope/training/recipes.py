@@ -42,7 +42,8 @@ def fast_recipe(network: nn.Module, rate: float) -> Recipe:
 
 
 def montavon_recipe(network: nn.Module, rate: float) -> Recipe:
-    return Recipe([SGD(network.parameters(), rate, momentum=0.9, fused=True)], linear_decay)
+    optimiser = SGD(network.parameters(), rate, momentum=0.9, weight_decay=5e-4, fused=True)
+    return Recipe([optimiser], linear_decay)
 
 
 class Muon(Optimizer):
