@@ -14,7 +14,7 @@ def partial_relu(x: Tensor, k: int) -> Tensor:
     if k == x.shape[1]:
         return x.relu()
     rectified = torch.arange(x.shape[1], device=x.device).view(-1, 1, 1) < k
-    return x.masked_fill(rectified & (x <= 0), 0)
+    return x.clamp(min=torch.where(rectified, 0, -torch.inf).to(x.dtype))
 
 
 def signed_sqrt(x: Tensor) -> Tensor:
