@@ -84,6 +84,12 @@ SHAPES: dict[str, Callable[[], Features]] = {
 CASES = (*WORKS, "oyallon", *SHAPES, "500000-rows", "gpu")
 
 
+def check_cases(cases: Iterable[str], known: tuple[str, ...]) -> None:
+    for case in cases:
+        if case not in known:
+            raise LayerscopeError(f"Unknown case {case!r}. {did_you_mean(case, known)}")
+
+
 def benchmark_probes(
     cases: Iterable[str] | None = None,
     *,
@@ -100,9 +106,7 @@ def benchmark_probes(
     if cases is None:
         cases = [case for case in CASES if case != "gpu" or select_backend(device).on_gpu]
     cases = list(cases)
-    for case in cases:
-        if case not in CASES:
-            raise LayerscopeError(f"Unknown case {case!r}. {did_you_mean(case, CASES)}")
+    check_cases(cases, CASES)
     if "gpu" in cases:
         select_backend("cuda")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from layerscope.console import say
-from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.errors import LayerscopeError
 
 
 def benchmark(
@@ -19,12 +19,10 @@ def benchmark(
 ) -> None:
     """Time layerscope and its peers on the same input, and check that their answers agree."""
     from layerscope.benchmarks.harness import describe_machine, markdown_table
-    from layerscope.benchmarks.probes import CASES, benchmark_probes
+    from layerscope.benchmarks.probes import CASES, benchmark_probes, check_cases
     from layerscope.datasets.official import load_built_in
 
-    known = (*CASES, "training")
-    for case in set(cases or ()) - set(known):
-        raise LayerscopeError(f"Unknown case {case!r}. {did_you_mean(case, known)}")
+    check_cases(cases or (), (*CASES, "training"))
     digits = load_built_in("mnist", mnist, mnist) if mnist else None
     lines = list(
         benchmark_probes(
