@@ -15,8 +15,7 @@ from numba import float32, njit, prange, uint16, uint32
 from numba.extending import overload
 from torch import Tensor, nn
 
-# OpenMP threads are shared with torch's, where a second pool would compete with them.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
+from layerscope.numerics.compiling import compiled
 
 Array = np.ndarray
 
@@ -61,7 +60,7 @@ def _dropout_factor(position: Any, threshold: Any, scale: Any) -> Any:
     return scale if bits >= threshold else float32(0)
 
 
-@njit(parallel=True, cache=True)
+@compiled(parallel=True)
 def _moments(x: Array, sums: Array) -> None:
     for image in prange(len(x)):
         total, squares = sums[0, image], sums[1, image]
@@ -73,7 +72,7 @@ def _moments(x: Array, sums: Array) -> None:
                 squares[lane] += value * value
 
 
-@njit(parallel=True, cache=True)
+@compiled(parallel=True)
 def _forward(x: Array, lanes: Array, seed: Any, threshold: Any, scale: Any, y: Array) -> None:
     for image in prange(len(x)):
         mean, gain, floor = lanes[0], lanes[1], lanes[2]
@@ -86,7 +85,7 @@ def _forward(x: Array, lanes: Array, seed: Any, threshold: Any, scale: Any, y: A
                 _store(out, lane, rectified * _dropout_factor(first + lane, threshold, scale))
 
 
-@njit(parallel=True, cache=True)
+@compiled(parallel=True)
 def _gate_gradient(
     x: Array, dy: Array, lanes: Array, seed: Any, threshold: Any, scale: Any, dz: Array, sums: Array
 ) -> None:
@@ -106,7 +105,7 @@ def _gate_gradient(
                 along_z[lane] += gated * z
 
 
-@njit(parallel=True, cache=True)
+@compiled(parallel=True)
 def _normalisation_gradient(x: Array, lanes: Array, means: Array, dz: Array) -> None:
     """Turn `dz` into the gradient for `x`, in place."""
     for image in prange(len(x)):
@@ -139,7 +138,9 @@ def _per_lane(per_channel: Any, x: Tensor) -> Array:
     return np.tile(np.asarray(per_channel, np.float32), x.shape[3])
 
 
-def _use_torchs_thread_count() -> None:
+def _share_torchs_threads() -> None:
+    # OpenMP threads are shared with torch's, where a second pool would compete with them.
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # type: ignore[attr-defined]
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
     # When Numba starts, it sets the count of the OpenMP pool that the two share.
@@ -150,7 +151,7 @@ def _use_torchs_thread_count() -> None:
 class _Fused(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, norm: Any, k: int, dropout: float) -> Tensor:
-        _use_torchs_thread_count()
+        _share_torchs_threads()
         rows, sums = _as_lanes(x), _empty_sums(x)
         _moments(rows, sums)
         mean, mean_square = _channel_means(sums, x)
@@ -167,7 +168,7 @@ class _Fused(torch.autograd.Function):
         ctx.dropout = seed, np.uint32(dropout * 2**32), np.float32(1 / (1 - dropout))
         ctx.save_for_backward(x)
         y = torch.empty_like(x, memory_format=torch.channels_last)
-        _forward(rows, ctx.lanes, *ctx.dropout, _as_lanes(y))  # type: ignore[call-arg]
+        _forward(rows, ctx.lanes, *ctx.dropout, _as_lanes(y))
         return y
 
     @staticmethod
@@ -175,7 +176,7 @@ class _Fused(torch.autograd.Function):
         (x,) = ctx.saved_tensors
         dx = torch.empty_like(x, memory_format=torch.channels_last)
         rows, out, sums = _as_lanes(x), _as_lanes(dx), _empty_sums(x)
-        _gate_gradient(rows, _as_lanes(dy), ctx.lanes, *ctx.dropout, out, sums)  # type: ignore[call-arg]
+        _gate_gradient(rows, _as_lanes(dy), ctx.lanes, *ctx.dropout, out, sums)
         _normalisation_gradient(rows, ctx.lanes, _per_lane(_channel_means(sums, x), x), out)
         return dx, None, None, None
 

@@ -7,10 +7,11 @@ import numpy as np
 from numba import njit
 
 from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.compiling import compiled
 from layerscope.numerics.simd import KEY_LANES, MASK_LANES, lowest_bit, mask_below, shift_in
 
 # Sums may be reordered, which lets them vectorise. Infinities keep their meaning.
-_compiled: Any = njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+_compiled = compiled(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
 _inlined: Any = njit(inline="always", error_model="numpy")
 _SMALLEST_CURVATURE = 1e-12
 _NEGLIGIBLE_SHARE = 1e-3
