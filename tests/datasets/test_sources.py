@@ -126,7 +126,7 @@ def test_a_messy_folder(tmp_path, capsys):
     with pytest.raises(LayerscopeError, match=r"differ in size: .*\.\w+ is \d+×\d+.*`size`"):
         load(tmp_path)
     images = load(tmp_path, size=8)
-    assert "Skipped 1 file(s)" in capsys.readouterr().err
+    assert "Skipped 2 file(s)" in capsys.readouterr().err
     assert images.classes == ["café", "tea"]
     pixels = np.concatenate([images.train_images, images.test_images])
     np.testing.assert_allclose(pixels, np.full((5, 3, 8, 8), 100), atol=1)

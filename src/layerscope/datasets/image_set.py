@@ -28,6 +28,7 @@ class ImageSet:
     flips: bool = False  # whether a mirrored image keeps its class
     # For a user's own data, by split: `rows`, their index for each image; `files`, by that index.
     origins: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # on how it was read; neither hashed nor saved
 
     def content_hash(self) -> str:
         digest = hashlib.sha256(json.dumps([self.classes, self.flips]).encode())

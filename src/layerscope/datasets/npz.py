@@ -1,5 +1,6 @@
 """Images and labels in an `.npz`, under the names that people give them."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -19,23 +20,32 @@ TEST_KEYS = (
     ("val_images", "val_labels"),
     ("x_val", "y_val"),
     ("x_valid", "y_valid"),
+    ("valid_images", "valid_labels"),
+    ("validation_images", "validation_labels"),
+    ("x_validation", "y_validation"),
 )
+HELD_OUT = re.compile("test|val(?!ue)|^dev|x_dev|h[eo]ld.?out", re.IGNORECASE)
 USUAL_CHANNELS = (1, 3, 4)
 
 Labelled = tuple[np.ndarray, np.ndarray]
 
 
-def read_npz(path: Path) -> tuple[Labelled, Labelled | None]:
-    """Return the training images and labels, and the test ones if there are any."""
+def read_npz(path: Path) -> tuple[Labelled, Labelled | None, list[str]]:
+    """Return the training images and labels, the test ones if any, and the unused arrays' names."""
     arrays = NpzArrays(path)
     if any(name.startswith("train/") for name in arrays):
         raise LayerscopeError(f"{path} holds features: use `layerscope probe --features {path}`.")
-    train, test = _pair(path, arrays, TRAIN_KEYS), _pair(path, arrays, TEST_KEYS)
-    if train is None:
+    train_keys, test_keys = _keys(path, arrays, TRAIN_KEYS), _keys(path, arrays, TEST_KEYS)
+    if not train_keys:
         raise LayerscopeError(
             f"{path} holds {', '.join(arrays) or 'nothing'}. Expected images and labels, or "
             "train_images, train_labels, test_images and test_labels."
         )
+    unused = [name for name in arrays if name not in (*train_keys, *test_keys)]
+    if not test_keys:
+        _check_no_split(path, arrays, unused)
+    train = _pair(path, arrays, *train_keys)
+    test = _pair(path, arrays, *test_keys) if test_keys else None
     if test and test[0].shape[1:] != train[0].shape[1:]:
         raise LayerscopeError(
             f"{path} has training images of shape {train[0].shape[1:]} and test images of shape "
@@ -43,28 +53,43 @@ def read_npz(path: Path) -> tuple[Labelled, Labelled | None]:
         )
     if test and (test[0].dtype != train[0].dtype or _is_text(test[1]) != _is_text(train[1])):
         raise LayerscopeError(f"{path} has training and test arrays of different types.")
-    return train, test
+    return train, test, unused
+
+
+def _check_no_split(path: Path, arrays: NpzArrays, unused: list[str]) -> None:
+    """Refuse to cut test rows from the training rows if the file seems to have its own."""
+    for name in unused:
+        if HELD_OUT.search(name) and arrays[name].ndim > 1:
+            raise LayerscopeError(
+                f"{name} in {path} looks like held-out data. Name it test_images and its labels "
+                "test_labels, or leave it out."
+            )
 
 
 def _is_text(labels: np.ndarray) -> bool:
     return labels.dtype.kind == "U"
 
 
-def _pair(path: Path, arrays: NpzArrays, choices: tuple[tuple[str, str], ...]) -> Labelled | None:
+def _keys(path: Path, arrays: NpzArrays, choices: tuple[tuple[str, str], ...]) -> list[str]:
+    """Return the names of the first images and labels among `choices`, as the file spells them."""
     names = {name.lower(): name for name in arrays}
     for images_key, labels_key in choices:
         if images_key not in names:
             continue
         if labels_key not in names:
             raise LayerscopeError(f"{path} has {names[images_key]} but no {labels_key}.")
-        images = _images(arrays[names[images_key]], f"{names[images_key]} in {path}")
-        labels = _labels(arrays[names[labels_key]], f"{names[labels_key]} in {path}")
-        if len(images) != len(labels):
-            raise LayerscopeError(
-                f"{path} has {len(images)} rows in {images_key} but {len(labels)} in {labels_key}."
-            )
-        return images, labels
-    return None
+        return [names[images_key], names[labels_key]]
+    return []
+
+
+def _pair(path: Path, arrays: NpzArrays, images_key: str, labels_key: str) -> Labelled:
+    images = _images(arrays[images_key], f"{images_key} in {path}")
+    labels = _labels(arrays[labels_key], f"{labels_key} in {path}")
+    if len(images) != len(labels):
+        raise LayerscopeError(
+            f"{path} has {len(images)} rows in {images_key} but {len(labels)} in {labels_key}."
+        )
+    return images, labels
 
 
 def _labels(labels: np.ndarray, where: str) -> np.ndarray:

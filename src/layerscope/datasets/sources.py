@@ -12,7 +12,14 @@ from PIL import Image, ImageOps
 
 from layerscope.console import progress, say
 from layerscope.datasets.catalogue import BUILT_IN
-from layerscope.datasets.folders import ClassFiles, Decoding, find_images, read_image, survey
+from layerscope.datasets.folders import (
+    ClassFiles,
+    Decoding,
+    find_images,
+    printable,
+    read_image,
+    survey,
+)
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.npz import Labelled, read_npz
 from layerscope.datasets.official import load_built_in, recognise
@@ -83,7 +90,9 @@ def open_source(
         return Source.of(load_built_in(source, folder, downloads))
     path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises on an unknown user)
     if path.is_file():
-        return _labelled_source(path, *read_npz(path), seed)
+        train, test, unused = read_npz(path)
+        notes = [f"Not used in {path.name}: {', '.join(unused)}."] if unused else []
+        return _labelled_source(path, train, test, notes, seed)
     if not path.is_dir():
         raise LayerscopeError(
             f"{source!r} is not a folder, an .npz file or a built-in set. "
@@ -91,9 +100,9 @@ def open_source(
         )
     if official := recognise(path):
         return Source.of(load_built_in(official, path, downloads))
-    train_files, test_files = find_images(path)
+    train_files, test_files, notes = find_images(path)
     train, test = _listed(train_files), _listed(test_files) if test_files else None
-    opened = _labelled_source(path, train, test, seed)
+    opened = _labelled_source(path, train, test, notes, seed)
     opened.train.decoding = opened.test.decoding = survey([*train[0], *(test[0] if test else [])])
     return opened
 
@@ -103,7 +112,9 @@ def _listed(classes: ClassFiles) -> Labelled:
     return np.array([path for path, _ in pairs], dtype=object), np.array([n for _, n in pairs])
 
 
-def _labelled_source(path: Path, train: Labelled, test: Labelled | None, seed: int) -> Source:
+def _labelled_source(
+    path: Path, train: Labelled, test: Labelled | None, notes: list[str], seed: int
+) -> Source:
     classes = np.unique(np.concatenate([train[1], test[1]]) if test else train[1])
     if len(known := np.unique(train[1])) < 2:
         raise LayerscopeError(f"{path} has a single class, {str(known[0])!r}. Two are needed.")
@@ -111,9 +122,8 @@ def _labelled_source(path: Path, train: Labelled, test: Labelled | None, seed: i
         _whole(images, np.searchsorted(classes, labels))
         for images, labels in (train, test or train)
     ]
-    notes = []
     if test and len(unknown := np.setdiff1d(test[1], known)):
-        case = f"{str(unknown[0])!r} is a test class of {path} and no training class"
+        case = f"{str(unknown[0])!r} is a test class of {path.resolve().name} and no training class"
         if len(unknown) == len(np.unique(test[1])):
             raise LayerscopeError(
                 f"{case}, like all the others. {did_you_mean(str(unknown[0]), map(str, known))}"
@@ -133,7 +143,8 @@ def _labelled_source(path: Path, train: Labelled, test: Labelled | None, seed: i
     name = path.stem if path.is_file() else path.resolve().name
     # Published numbers stand beside anything that has a built-in set's name.
     name += "-like" if name in BUILT_IN else ""
-    return Source(name, list(map(str, classes)), parts[0], parts[1], notes=notes, path=path)
+    names, notes = [printable(str(label)) for label in classes], list(map(printable, notes))
+    return Source(printable(name), names, parts[0], parts[1], notes=notes, path=path)
 
 
 def load_image_set(
@@ -156,6 +167,7 @@ def load_image_set(
         test.labels[test.rows],
         opened.flips,
         {} if opened.path is None else _origins(opened, opened.path),
+        opened.notes,
     )
 
 
@@ -164,7 +176,7 @@ def _origins(source: Source, folder: Path) -> dict[str, dict[str, list]]:
     return {
         name: {
             "rows": split.rows.tolist(),
-            "files": [file.relative_to(folder).as_posix() for file in split.images]
+            "files": [printable(file.relative_to(folder).as_posix()) for file in split.images]
             if split.has_files
             else [],
         }
