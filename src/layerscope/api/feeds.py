@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch.utils.data import (
     BatchSampler,
+    ConcatDataset,
     DataLoader,
     IterableDataset,
     RandomSampler,
@@ -19,6 +20,7 @@ from torch.utils.data import (
 )
 
 from layerscope.capture.batches import split_labels
+from layerscope.datasets.folders import printable
 from layerscope.errors import LayerscopeError
 from layerscope.splits import stratified_split
 
@@ -97,13 +99,20 @@ def feed(data: Any, batch_size: int, max_rows: int | None = None, seed: int = 0)
         return Feed(data)
     available = len(rows)
     if max_rows and available > max_rows and (labels := _listed(dataset, "targets")) is not None:
-        rows = rows[stratified_split(labels.reshape(-1)[rows], [max_rows], seed)[0]]
+        rows = rows[stratified_split(_strata(dataset, rows, labels[rows]), [max_rows], seed)[0]]
     # With its own generator, the loader leaves the random state of a training loop alone.
     options |= {"sampler": rows.tolist(), "generator": torch.Generator()}
     if type(data) in (Columns, TensorDataset):
         batches = BatchSampler(options["sampler"], batch_size, drop_last=False)
         options |= {"sampler": batches, "batch_size": None, "collate_fn": None}
     return Feed(DataLoader(dataset, **options), dataset, rows, available)
+
+
+def _strata(dataset: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Joined data sets may number their classes differently, so their names count."""
+    is_joined = isinstance(_behind_subsets(dataset, rows)[0], ConcatDataset)
+    names = _names(dataset, rows, labels) if is_joined else None
+    return labels if names is None else names
 
 
 def _sampled_rows(sampler: Any) -> np.ndarray:
@@ -156,8 +165,12 @@ def _listed(dataset: Any, attribute: str) -> np.ndarray | None:
     """Return a list with an entry for each row, as torchvision's data sets keep them."""
     if isinstance(dataset, Subset):
         whole = _listed(dataset.dataset, attribute)
-        return None if whole is None else whole[np.asarray(dataset.indices)]
+        return None if whole is None else whole[np.asarray(dataset.indices, np.int64)]
     values = getattr(dataset, attribute, None)
+    if values is None and isinstance(dataset, ConcatDataset):
+        parts = [_listed(part, attribute) for part in dataset.datasets]
+        known = [part for part in parts if part is not None]
+        return np.concatenate(known) if len(known) == len(parts) else None
     if attribute == "targets" and isinstance(dataset, TensorDataset):
         values = dataset.tensors[-1]
     if values is None or not hasattr(values, "__len__") or len(values) != len(dataset):
@@ -167,7 +180,7 @@ def _listed(dataset: Any, attribute: str) -> np.ndarray | None:
         are_paths = all(isinstance(path, str | os.PathLike) for path in paths)
         return np.array([str(path) for path in paths], dtype=object) if are_paths else None
     labels = np.array(values.tolist() if hasattr(values, "tolist") else values)
-    return labels if labels.size == len(labels) else None
+    return labels.reshape(-1) if labels.size == len(labels) else None
 
 
 def file_paths(data: Feed) -> np.ndarray | None:
@@ -176,14 +189,48 @@ def file_paths(data: Feed) -> np.ndarray | None:
 
 
 def class_names(data: Feed, labels: np.ndarray) -> np.ndarray | None:
-    """Return the labels as names, if they are positions in the data set's `classes`."""
-    dataset = data.dataset
+    """Return the labels as names, if they are positions in their data sets' `classes`."""
+    return None if data.rows is None else _names(data.dataset, data.rows, labels)
+
+
+def _behind_subsets(dataset: Any, rows: np.ndarray) -> tuple[Any, np.ndarray]:
     while isinstance(dataset, Subset):
-        dataset = dataset.dataset
+        dataset, rows = dataset.dataset, np.asarray(dataset.indices)[rows]
+    return dataset, rows
+
+
+def _names(dataset: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    dataset, rows = _behind_subsets(dataset, rows)
+    if isinstance(dataset, ConcatDataset) and len(rows) == len(labels):
+        names = _joined_names(dataset, rows % len(dataset), labels)
+        if names is not None:
+            return names
+    return _own_names(dataset, labels)
+
+
+def _joined_names(joined: ConcatDataset, rows: np.ndarray, labels: np.ndarray) -> np.ndarray | None:
+    starts = np.array([0, *joined.cumulative_sizes])
+    parts = starts.searchsorted(rows, side="right") - 1
+    names = np.full(len(rows), None)
+    for part in np.unique(parts):
+        own = parts == part
+        names[own] = _names(joined.datasets[part], rows[own] - starts[part], labels[own])
+    if None not in names:
+        return names.astype(str)
+    pairs = {(name, label) for name, label in zip(names, labels, strict=True) if name is not None}
+    if any(len(set(side)) < len(pairs) for side in zip(*pairs, strict=True)):
+        raise LayerscopeError(
+            "The parts of a ConcatDataset number their classes differently, and one part has no "
+            "names to match them by. Give each part `classes` and no `target_transform`."
+        )
+    return None
+
+
+def _own_names(dataset: Any, labels: np.ndarray) -> np.ndarray | None:
     names = getattr(dataset, "classes", None)
     if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
         return None
     are_names = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
     if not are_names or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= len(names):
         return None
-    return np.array(names)[labels]
+    return np.array([printable(name) for name in names])[labels]
