@@ -1,10 +1,11 @@
 # Stages keep their work per trial, so one that reruns computes only what is new.
-# `check` hashes each stage's code into results/stamps, since DVC does not follow imports.
+# `check` hashes layerscope and your own data and models into results/stamps, for DVC to watch.
 stages:
   check:
     cmd: python -m layerscope.stages.check
     always_changed: true
-    outs: [results/stamps]
+    outs:
+      - results/stamps: {persist: true}
 
   data:
     cmd: python -m layerscope.stages.data

@@ -7,7 +7,8 @@ from filelock import FileLock
 
 # Tests run side by side, where a spinning OpenMP thread starves the others.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
-os.environ["DVC_NO_ANALYTICS"] = "1"
+os.environ |= {"DVC_NO_ANALYTICS": "1", "MLFLOW_DISABLE_TELEMETRY": "true"}
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_MODEL_CATALOG_URI": ""}
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OPTUNA_STORAGE", "DVC_ROOT"):
     os.environ.pop(variable, None)
 
@@ -40,18 +41,18 @@ def finished(tmp_path_factory, worker_id):
     base = tmp_path_factory.getbasetemp()
     folder = (base if worker_id == "master" else base.parent) / "finished"
     with FileLock(f"{folder}.lock"):
-        if not (folder / "done").exists():
+        if not folder.with_suffix(".done").exists():
             shutil.rmtree(folder, ignore_errors=True)
             project = Project.create(folder)
             project.repro()
             project.commit()
-            (folder / "done").touch()
+            folder.with_suffix(".done").touch()
     return Project(folder)
 
 
 @pytest.fixture
 def project(finished, tmp_path):
-    """A copy of it in another place, with spaces and accents in the path."""
-    folder = tmp_path / "mon projet d'été"
+    """A copy of it in another place, whose path has characters that mean something in a URI."""
+    folder = tmp_path / "mon projet d'été %20?#"
     shutil.copytree(finished.folder, folder)
     return Project(folder)

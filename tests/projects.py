@@ -4,12 +4,20 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pytest
+from PIL import Image
 from ruamel.yaml import YAML
+from threadpoolctl import threadpool_limits
 
+from layerscope.console import console
+from layerscope.project.params import load_params
 from layerscope.project.presets import create_project
+from layerscope.tracking.location import sqlite_uri
 
 TINY = """
 studies: [oyallon, montavon]
@@ -31,6 +39,7 @@ models: {}
 device: cpu
 sweep: {workers: 1, threads: 1}
 """
+STAGES = ("check", "data", "sweep", "train", "features", "probes", "track", "report")
 TRAINED = ["tiny/K4-k2-seed0", "tiny/K4-k4-seed0", "montavon/cnn-target"]
 DIVERGED = "tiny/K4-k4-recipe=paper-learning_rate=1e+30-seed0"
 
@@ -54,6 +63,12 @@ def write_stripes(path, seed=0):
         test_images=test,
         test_labels=test_labels,
     )
+
+
+def write_folders(folder, rows=60):
+    for number, (pixels, label) in enumerate(zip(*stripes(rows), strict=True)):
+        (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels[0]).save(folder / "abc"[label] / f"private-{number}.png")
 
 
 class Project:
@@ -96,9 +111,28 @@ class Project:
         commands = ([sys.executable, "-m", f"layerscope.stages.{name}"] for name in names)
         return "".join(self.run(*command, succeeds=succeeds) for command in commands)
 
+    def inline(self, *names):
+        """Run stages in this process, which saves their imports. Return what they said."""
+        with chdir(self.folder), console.capture() as said, pytest.MonkeyPatch.context() as patch:
+            patch.setattr(sys, "path", list(sys.path))
+            for name, value in self.variables.items():
+                patch.setenv(name, value)
+            # Rounding depends on the threads, and the commands get one.
+            with threadpool_limits(1):
+                for name in names or STAGES:
+                    import_module(f"layerscope.stages.{name}").main(load_params())
+                    self._forget_its_modules()
+        return said.get()
+
+    def _forget_its_modules(self):
+        for name, module in list(sys.modules.items()):
+            known = getattr(module, "__dict__", {})
+            places = [known.get("__file__"), *getattr(known.get("__path__"), "_path", ())]
+            if any(str(place).startswith(str(self.folder)) for place in places):
+                del sys.modules[name]
+
     def commit(self):
-        """The user's data stay out of git."""
-        self.run("git", "add", "--all", "--", ".", ":!stripes.npz", ":!done")
+        self.run("git", "add", "--all")
         self.run("git", "commit", "--quiet", "--message", "Results")
 
     def edit(self, dotted, value):
@@ -125,7 +159,7 @@ class Project:
     def client(self):
         from mlflow import MlflowClient
 
-        default = f"sqlite:///{self.folder / 'mlflow.db'}"
+        default = sqlite_uri(self.folder / "mlflow.db")
         return MlflowClient(self.variables.get("MLFLOW_TRACKING_URI", default))
 
     def runs(self):
@@ -142,7 +176,7 @@ class Project:
     def studies(self):
         import optuna
 
-        uri = self.variables.get("OPTUNA_STORAGE", f"sqlite:///{self.folder / 'optuna.db'}")
+        uri = self.variables.get("OPTUNA_STORAGE", sqlite_uri(self.folder / "optuna.db"))
         names = optuna.get_all_study_names(uri)
         return {name: optuna.load_study(study_name=name, storage=uri) for name in names}
 

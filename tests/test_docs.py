@@ -1,13 +1,20 @@
 """The Python examples in the manual run as written, page by page."""
 
 import re
+import runpy
 import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
+import timm
+from ruamel.yaml import YAML
+from safetensors.torch import save_file
 
-from tests.projects import Project
+from layerscope.datasets.catalogue import PUBLISHED
+from tests.projects import Project, write_folders
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -31,3 +38,60 @@ def test_examples_run(page, finished, tmp_path):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+NETS = """
+from torch import nn
+def build():
+    net = nn.Sequential()
+    net.blocks = nn.Sequential(nn.Conv2d(1, 2, 3), nn.Conv2d(2, 2, 3))
+    return net
+"""
+SETTINGS = [
+    (page.name, text)
+    for page in PAGES
+    for text in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+]
+
+
+def shrunk(value, key=""):
+    """The same settings with tiny budgets, on small images, and with no server or hub."""
+    small = {"epochs": 2, "steps": 4, "trials": 3, "depth": 7, "scheduler": None, "size": 12}
+    if key in small and not isinstance(value, list | dict):
+        return small[key]
+    if isinstance(value, dict):
+        return {name: shrunk(item, name) for name, item in value.items()}
+    if isinstance(value, list):
+        return [shrunk(item, key) for item in value]
+    return value // 8 if key == "width" else value
+
+
+@pytest.mark.parametrize(("page", "text"), SETTINGS, ids=[name for name, _ in SETTINGS])
+def test_settings_run_to_a_report(page, text, project):
+    folder, example = project.folder, shrunk(YAML(typ="safe").load(text))
+    write_folders(folder / "data/leaves")
+    (folder / "nets.py").write_text(NETS)
+    save_file(
+        runpy.run_path(folder / "nets.py")["build"]().state_dict(), folder / "best.safetensors"
+    )
+    (folder / "cifar").mkdir()
+    for name in PUBLISHED["cifar10"].layouts["binary"]:
+        records = np.random.default_rng(0).integers(0, 256, (10, 3073), np.uint8)
+        records[:, 0] = np.arange(10)
+        records.tofile(folder / "cifar" / name)
+    if resnet := example.get("models", {}).get("resnet"):
+        resnet["weights"] = "resnet.safetensors"
+        save_file(timm.create_model("resnet18").state_dict(), folder / resnet["weights"])
+    data = {"stripes": {"path": "stripes.npz"}, "leaves": {"path": "data/leaves"}}
+    example["data"] = data | example.get("data", {}) | {"cifar10": {"path": "cifar", "size": 12}}
+    example.setdefault("probes", {"oyallon": ["knn"], "models": ["knn"]})
+    if "models" in example or "sweeps" in example:
+        example.setdefault("studies", ["oyallon"] if "sweeps" in example else [])
+    for section, content in example.items():
+        project.edit(section, content)
+    project.inline()
+    runs = pd.read_csv(folder / "reports/runs.csv")
+    named = {*example.get("sweeps", ()), *(["models"] if "models" in example else ())}
+    assert named <= {name.partition("/")[0] for name in runs["run"]}
+    assert set(runs.query("reason.isna()")["status"]) == {"complete"}
+    assert not runs["reason"].astype(str).str.contains("raised|failed|lost").any()

@@ -1,6 +1,5 @@
 """See what a deep network does to its data, layer by layer."""
 
-import os
 from typing import TYPE_CHECKING, Any
 
 from layerscope.errors import LayerscopeError
@@ -11,6 +10,7 @@ if TYPE_CHECKING:
     from layerscope.api.profile import Profile
     from layerscope.project.trials import load_features, load_network
 
+__version__ = "0.2.0"
 __all__ = [
     "LayerscopeError",
     "Profile",
@@ -21,11 +21,6 @@ __all__ = [
     "probe",
     "probe_arrays",
 ]
-
-# MLflow reads these when it is imported, and the servers that we start inherit them.
-os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-os.environ.setdefault("MLFLOW_MODEL_CATALOG_URI", "")
-os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 
 def __getattr__(name: str) -> Any:

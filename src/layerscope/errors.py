@@ -14,6 +14,10 @@ class LayerscopeError(ValueError):
     """Bad input, or something missing from the machine. The message names the cause."""
 
 
+class ModelError(LayerscopeError):
+    """The user's model raised, so the fault is in its code and not in how it was named."""
+
+
 def did_you_mean(name: str, valid: Iterable[str]) -> str:
     """Return a sentence with the valid names nearest to `name`."""
     valid = list(valid)

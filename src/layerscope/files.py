@@ -38,10 +38,24 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def as_bytes(text: str) -> bytes:
+    """A file name that is not UTF-8 reaches Python with letters that UTF-8 cannot hold."""
+    return text.encode(errors="backslashreplace")
+
+
+def as_json(content: dict[str, Any]) -> bytes:
+    return as_bytes(
+        json.dumps({"format": FORMAT_VERSION, **content}, indent=1, ensure_ascii=False) + "\n"
+    )
+
+
+def write_file(path: Path, content: bytes) -> None:
     with atomic(path) as partial:
-        text = json.dumps({"format": FORMAT_VERSION, **content}, indent=1, ensure_ascii=False)
-        partial.write_text(text + "\n", encoding="utf-8")
+        partial.write_bytes(content)
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_file(path, as_json(content))
 
 
 def read_json(path: Path) -> dict[str, Any]:

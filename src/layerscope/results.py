@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from layerscope.files import atomic, read_json, write_json
+from layerscope.files import as_bytes, as_json, read_json, write_file
+from layerscope.privacy import relative_names
 
 TABLE_COLUMNS = ["layer", "metric", "label", "x", "value"]
 TEXT_COLUMNS = [
@@ -25,6 +26,7 @@ COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index"]
 
 # A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
 _NEEDS_APOSTROPHE = re.compile(r"^(?![+-]?\d+(\.\d+)?\Z)(?=[=+\-@\t\r'])")
+_UNQUOTED_RETURN = re.compile(r'("[^"]*")|\r')
 
 
 @dataclass
@@ -72,27 +74,46 @@ class ProbeResults:
             samples.loc[selected, f"{prefix}index"] = indices
             if files is not None:
                 samples[f"{prefix}source"] = samples[f"{prefix}source"].astype(object)
-                samples.loc[selected, f"{prefix}source"] = files[indices]
+                samples.loc[selected, f"{prefix}source"] = [
+                    as_bytes(name).decode() for name in files[indices]
+                ]
 
-    def without_sources(self) -> Self:
-        """Return a copy that names none of the user's files."""
+    def shareable(self, name_files: bool = True) -> Self:
+        """Return a copy with no absolute paths, or that names none of the user's files."""
         named = [name for name in ("source", "neighbour_source") if name in self.samples]
-        return replace(self, samples=self.samples.assign(**dict.fromkeys(named)))
+        if not name_files:
+            return replace(self, samples=self.samples.assign(**dict.fromkeys(named)))
+        paths = relative_names(path for name in named for path in self.samples[name].dropna())
+        shortened = {
+            name: pd.Series(
+                [paths.get(p, p) for p in self.samples[name]], self.samples.index, object
+            )
+            for name in named
+        }
+        return replace(self, samples=self.samples.assign(**shortened))
+
+    def files(self) -> dict[str, bytes]:
+        described = {item.name for item in fields(self)} - {"table", "samples", "provenance"}
+        return {
+            "metrics.csv": as_csv(self.table),
+            "samples.csv": as_csv(self.samples),
+            "provenance.json": as_json(self.provenance),
+            "profile.json": as_json({name: getattr(self, name) for name in sorted(described)}),
+        }
 
     def save(self, folder: Path) -> None:
-        write_csv(folder / "metrics.csv", self.table)
-        write_csv(folder / "samples.csv", self.samples)
-        write_json(folder / "provenance.json", self.provenance)
-        described = {item.name for item in fields(self)} - {"table", "samples", "provenance"}
-        write_json(
-            folder / "profile.json", {name: getattr(self, name) for name in sorted(described)}
-        )
+        for name, content in self.files().items():
+            write_file(folder / name, content)
 
     @classmethod
     def load(cls, folder: Path, with_samples: bool = True) -> Self:
+        table = _read_csv(folder / "metrics.csv")
+        described = read_json(folder / "profile.json")
+        if list(table.columns) != TABLE_COLUMNS or set(table["layer"]) != set(described["layers"]):
+            raise ValueError(f"{folder / 'metrics.csv'} does not list the profile's layers")
         return cls(
-            **read_json(folder / "profile.json"),
-            table=_read_csv(folder / "metrics.csv"),
+            **described,
+            table=table,
             samples=_read_csv(folder / "samples.csv") if with_samples else pd.DataFrame(),
             provenance=read_json(folder / "provenance.json"),
         )
@@ -107,10 +128,11 @@ def _replace_text(frame: pd.DataFrame, pattern: re.Pattern[str], new: str) -> pd
     return frame
 
 
-def write_csv(path: Path, frame: pd.DataFrame) -> None:
-    """Write a table whose text stays text in a spreadsheet."""
-    with atomic(path) as partial:
-        _replace_text(frame, _NEEDS_APOSTROPHE, "'").to_csv(partial, index=False)
+def as_csv(frame: pd.DataFrame) -> bytes:
+    """Return a table whose text stays text in a spreadsheet."""
+    # The csv module quotes only the line breaks that its own line ending holds.
+    text = _replace_text(frame, _NEEDS_APOSTROPHE, "'").to_csv(index=False, lineterminator="\r\n")
+    return as_bytes(_UNQUOTED_RETURN.sub(r"\1", text))
 
 
 def _read_csv(path: Path) -> pd.DataFrame:

@@ -36,3 +36,5 @@ class Run:
     baseline: ProbeResults | None = None  # the same model with untrained weights
     receptive_fields: np.ndarray | None = None  # (components, height, width)
     thumbnails: dict[str, bytes] = field(default_factory=dict)  # "train/17": a PNG file
+    notes: list[str] = field(default_factory=list)  # on its data
+    group: str = ""  # the same for the trials of one sweep with one set of shared settings

@@ -15,6 +15,7 @@ import layerscope
 from layerscope import LayerscopeError
 from layerscope.api.sources import model_features
 from layerscope.api.thumbnails import image_set_thumbnails
+from layerscope.capture.loading import load_model
 from layerscope.cli import app
 from layerscope.datasets.sources import load_image_set
 from layerscope.feature_files import write_features
@@ -78,7 +79,7 @@ def test_the_command_and_the_pipeline_measure_the_same(tmp_path):
     assert samples["label"].tolist() == LABELS[samples["index"]].tolist()
 
     images = load_image_set("pets.npz", downloads=tmp_path)
-    features = model_features("own_models:resizing", None, images)
+    features = model_features(load_model("own_models:resizing"), images)
     write_features(tmp_path / "features.npz", features)
     run("--features features.npz")
     pd.testing.assert_frame_equal(pd.read_csv("out/metrics.csv"), from_model)

@@ -9,6 +9,7 @@ import pytest
 import torch
 from torch import nn
 
+import layerscope
 from layerscope import LayerscopeError
 from layerscope.capture.extraction import capture
 from layerscope.capture.untrained import untrained_copy
@@ -53,6 +54,7 @@ def test_the_model_comes_back_as_it_was(bad_row):
     assert torch.backends.mha.get_fastpath_enabled()
 
 
+@pytest.mark.skipif(torch.__version__ < "2.9", reason="needs a switch for each operation")
 def test_tf32_and_autocast_are_off_during_capture_only(request):
     matmul, convolutions = torch.backends.cuda.matmul, torch.backends.cudnn.conv
     request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
@@ -69,6 +71,25 @@ def test_tf32_and_autocast_are_off_during_capture_only(request):
         assert torch.is_autocast_enabled("cpu")
     assert seen == {("ieee", "ieee", torch.float32)}
     assert (matmul.fp32_precision, convolutions.fp32_precision) == ("tf32", "tf32")
+
+
+@pytest.mark.parametrize("precision", ["high", "medium"])
+def test_the_older_precision_switches_are_off_during_capture_only(request, precision):
+    request.addfinalizer(partial(torch.set_float32_matmul_precision, "highest"))
+    torch.set_float32_matmul_precision(precision)
+    matmul, seen = torch.backends.cuda.matmul, set()
+
+    def look(x):
+        exact = (
+            matmul.fp32_precision == "ieee" if torch.__version__ >= "2.9" else not matmul.allow_tf32
+        )
+        seen.add((exact, torch.backends.cudnn.allow_tf32))
+        return x
+
+    layerscope.extract(nn.Sequential(Apply(look)), batches_of(torch.ones(4, 4)))
+    assert seen == {(True, False)}
+    assert torch.get_float32_matmul_precision() == precision
+    assert torch.backends.cudnn.allow_tf32
 
 
 def test_a_model_may_use_the_older_cudnn_switches():

@@ -1,13 +1,17 @@
 """The user's own model and images in the pipeline."""
 
+import re
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from safetensors.torch import save_file
 
-from tests.projects import stripes
+import layerscope
+from tests.projects import stripes, write_folders
 from tests.servers import HOST, free_port, mlflow_server
 
 MODEL = "from torch import nn\ndef build():\n    return nn.Conv2d(1, 4, 1)\n"
@@ -17,9 +21,7 @@ MODEL = "from torch import nn\ndef build():\n    return nn.Conv2d(1, 4, 1)\n"
 def project(project):
     (project.folder / "mine.py").write_text(MODEL)
     torch.save(torch.nn.Conv2d(1, 4, 1).state_dict(), project.folder / "mine.pt")
-    for number, (pixels, label) in enumerate(zip(*stripes(60), strict=True)):
-        (folder := project.folder / "scans" / "abc"[label]).mkdir(parents=True, exist_ok=True)
-        Image.fromarray(pixels[0]).save(folder / f"private-{number}.png")
+    write_folders(project.folder / "scans")
     project.edit("data.scans", {"path": "scans"})
     model = {"model": "mine:build", "weights": "mine.pt", "data": "scans"}
     project.edit("models", {"<mine>": model})
@@ -36,9 +38,11 @@ def test_a_mistyped_model_stops_the_run_before_any_training(project):
 
 def test_samples_name_the_users_files_which_reach_a_server_only_on_request(project, tmp_path):
     project.edit("studies", [])
-    project.repro()
+    project.edit("models.<mine>.model", f"{project.folder}/mine.py:build")
+    project.inline()
     page = (project.folder / "reports/report.html").read_text()
     assert ("&lt;mine&gt;" in page, "<mine>" in page, "private-" in page) == (True, False, True)
+    assert "no test split" in page
     (probed,) = project.folder.glob("results/probes/*/samples.csv")
     samples = pd.read_csv(probed)
     files = sorted(
@@ -61,11 +65,143 @@ def test_samples_name_the_users_files_which_reach_a_server_only_on_request(proje
     }
     database = shutil.copy(project.folder / "mlflow.db", tmp_path)
     with mlflow_server(f"sqlite:///{database}", tmp_path, port):
-        project.repro()
+        assert "Its stored features are used" in project.inline()
         assert len(list(stored.rglob("report.html"))) == 1
         for file in stored.rglob("*.*"):
             assert file.suffix != ".png"
             assert b"private-" not in file.read_bytes()
         project.edit("probes", {"upload_images": True})
-        project.stage("track")
+        project.inline("track")
     assert len(list(stored.rglob("*.png"))) == len(thumbnails)
+    sent = [Path(database), *stored.rglob("*.*")]
+    assert not [file for file in sent if f"{project.folder}/mine".encode() in file.read_bytes()]
+    assert str(tmp_path) not in page
+
+
+NETS = """
+import json, os, safetensors.torch, torch
+from parts.blocks import block
+
+class Net(torch.nn.Sequential):
+    def forward(self, x):
+        from parts.late import SHIFT
+        return super().forward(x * self.scale + SHIFT + float(os.environ.get("NOISE", 0)))
+
+def build():
+    net = Net(block())
+    net[0].load_state_dict(safetensors.torch.load_file("best.safetensors"))
+    net.scale = json.load(open("config.json"))["scale"]
+    return net
+"""
+BLOCKS = "import torch\ndef block():\n    return torch.nn.Conv2d(1, 1, 1, stride={})\n"
+
+
+@pytest.fixture
+def assembled(project):
+    """A model that is made of five files, beside another that shares one of them."""
+    folder = project.folder
+    (folder / "parts").mkdir()
+    (folder / "nets.py").write_text(NETS)
+    (folder / "parts/blocks.py").write_text(BLOCKS.format(1))
+    (folder / "parts/late.py").write_text("SHIFT = 0\n")
+    (folder / "config.json").write_text('{"scale": 1}')
+    save_weight(folder, 1.0)
+    project.edit("studies", [])
+    project.edit("probes", {"models": ["knn"]})
+    names = {"other": "parts.blocks:block", "net": "nets:build"}
+    project.edit(
+        "models", {name: {"model": spec, "data": "stripes"} for name, spec in names.items()}
+    )
+    return project
+
+
+def save_weight(folder, value):
+    state = {"weight": torch.full((1, 1, 1, 1), value), "bias": torch.zeros(1)}
+    save_file(state, folder / "best.safetensors")
+
+
+def stored_features(project):
+    (rows,) = layerscope.load_features("models/net", project.folder).test.values()
+    return rows[:, 0]
+
+
+def test_a_model_is_stale_when_anything_that_made_it_changes(assembled):
+    folder, pixels = assembled.folder, stripes(60, 100)[0] / 255
+
+    def probed_again():
+        said = assembled.inline("check", "data", "sweep", "train", "features", "probes")
+        return re.findall(r"Probing models/(\w+)", said)
+
+    assert probed_again() == ["other", "net"]
+    (folder / "analysis.py").write_text("# Nothing imports this.")
+    assert probed_again() == []
+    save_weight(folder, 2.0)
+    assert probed_again() == ["net"]
+    (folder / "config.json").write_text('{"scale": 30}')
+    assert probed_again() == ["net"]
+    (folder / "parts/late.py").write_text("SHIFT = 0.5\n")
+    assert probed_again() == ["net"]
+    (folder / "parts/blocks.py").write_text(BLOCKS.format("(2, 2)"))
+    assert probed_again() == ["other", "net"]
+    expected = 2 * (30 * pixels[:, 0, ::2, ::2] + 0.5).mean((1, 2))
+    assert stored_features(assembled) == pytest.approx(expected, rel=1e-5)
+    for provenance in folder.glob("results/features/*/provenance.json"):
+        assert f"torch {torch.__version__}" in provenance.read_text()
+
+    # A colleague without the checkpoint gets the stored features, but not for other code.
+    (folder / "best.safetensors").unlink()
+    assert probed_again() == []
+    (folder / "parts/late.py").write_text("SHIFT = 1\n")
+    assert "The run goes on without it" in assembled.inline("check")
+
+
+def test_force_recomputes_a_model_whose_change_cannot_be_seen(assembled):
+    assembled.inline("check", "data", "sweep", "train", "features")
+    before = stored_features(assembled)
+    assembled.variables["NOISE"] = "1"
+    assembled.repro("--force", "--single-item", "features")
+    assert stored_features(assembled) == pytest.approx(before + 1)
+
+
+def test_a_broken_model_costs_only_its_own_section(project):
+    broken = """
+def nan():
+    net = build()
+    net.weight.data[0] = float("nan")
+    return net
+
+def raising():
+    raise RuntimeError(f"cannot use {__file__}")
+"""
+    (project.folder / "mine.py").write_text(MODEL + broken)
+    models = {
+        name: {"model": f"mine:{name}", "data": "stripes"} for name in ("nan", "raising", "build")
+    }
+    project.edit("models", models)
+    project.edit("studies", [])
+    project.inline()
+    runs = pd.read_csv(project.folder / "reports/runs.csv", index_col="run")
+    assert list(runs["status"]) == ["failed", "failed", "complete"]
+    assert "NaN" in runs.loc["models/nan", "reason"]
+    assert runs.loc["models/raising", "reason"].endswith("in mine.py, line 11: cannot use mine.py.")
+    assert "cannot use mine.py" in (project.folder / "reports/report.html").read_text()
+
+
+def test_following_the_manual_stages_no_images_or_weights(project):
+    write_folders(project.folder / "data/unnamed", 3)
+    (project.folder / "mine.pt").rename(project.folder / "weights [1].bin")
+    project.edit("models.<mine>.weights", "weights [1].bin")
+    project.inline("check")
+    project.run("git", "add", "--all")
+    staged = project.run("git", "diff", "--cached", "--name-only").splitlines()
+    assert sorted(staged) == [".gitignore", "mine.py", "params.yaml"]
+    project.run("dvc", "add", "data/unnamed")
+    assert "data/unnamed.dvc" in project.run("git", "status", "--short", "--untracked-files")
+
+
+def test_a_hidden_file_changes_nothing(project):
+    project.inline("check")
+    before = project.json("results/stamps/data.json")
+    (project.folder / "scans/a/.DS_Store").write_text("x")
+    project.inline("check")
+    assert project.json("results/stamps/data.json") == before

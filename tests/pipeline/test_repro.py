@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import layerscope
-from tests.projects import DIVERGED, TRAINED, Project, stripes, write_stripes
+from tests.projects import DIVERGED, STAGES, TRAINED, Project, stripes, write_stripes
 
 RESULTS = ("sweep", "train", "features", "probes")
 
@@ -81,28 +81,32 @@ def test_a_new_cell_is_the_only_new_work(project, finished):
     project.check_views()
 
 
-def test_editing_a_probe_or_a_figure_never_retrains(project, finished, tmp_path):
-    package = tmp_path / "edited/layerscope"
-    shutil.copytree(Path(layerscope.__file__).parent, package)
+def test_a_new_release_recomputes_only_what_has_a_new_version(project, finished, tmp_path):
+    package = shutil.copytree(Path(layerscope.__file__).parent, tmp_path / "edited/layerscope")
     project.variables["PYTHONPATH"] = str(package.parent)
-    for name in ("probes/measures/knn.py", "reports/drawing.py"):
-        with (package / name).open("a") as file:
-            file.write("# edited\n")
+    for file in package.rglob("*.py"):
+        file.write_text(file.read_text() + "# edited\n")
+    knn = package / "probes/measures/knn.py"
+    knn.write_text(
+        knn.read_text().replace("    test_neighbours", "    version = 99\n    test_neighbours")
+    )
     output = project.repro()
+    assert set(stages_run(output)) == set(STAGES)
     assert "Training" not in output
-    assert output.count("Probing") == len(TRAINED)
-    assert {"probes", "report"} <= set(stages_run(output))
+    probed = [line for line in output.splitlines() if line.startswith("Probing")]
+    assert probed == [f"Probing {name}: knn" for name in TRAINED[:2]]
     # The numbers are the same, so MLflow needs nothing new.
     assert len(project.runs()) == len(finished.runs())
 
-    with (package / "networks/plain.py").open("a") as file:
-        file.write("# edited\n")
-    assert "Training 3 of 3 trials" in project.repro("sweep")
+    versions = package / "training/settings.py"
+    versions.write_text(versions.read_text().replace('"recipe paper": 1', '"recipe paper": 2'))
+    assert "Training 1 of 3 trials" in project.stage("sweep")
 
 
 def test_other_probes_give_a_new_run_and_the_report_shows_only_that(project):
     project.edit("probes", {"montavon": ["kpca", "knn"]})
-    assert "Training" not in project.repro()
+    output = project.inline()
+    assert ("Training" in output, "Probing montavon/cnn-target: knn\n" in output) == (False, True)
     again = [run for run in project.runs() if run.info.run_name == "montavon/cnn-target"]
     assert sorted("nn_accuracy" in run.data.metrics for run in again) == [False, True]
     project.run("layerscope", "report", "--out", "all")
@@ -118,7 +122,7 @@ def test_changed_data_never_mix_with_old_trials_and_old_trials_are_kept(project,
     }
     assert [len(study.trials) for study in project.studies().values()] == [3, 3]
     write_stripes(project.folder / "stripes.npz", seed=0)
-    assert "Training" not in project.stage("check", "data", "sweep")
+    assert "Training" not in project.inline("check", "data", "sweep")
     assert project.results("sweep") == finished.results("sweep")
 
 

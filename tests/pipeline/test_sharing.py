@@ -3,10 +3,13 @@ import shutil
 import subprocess
 from contextlib import ExitStack
 
+import optuna
+import optuna_dashboard
 import pandas as pd
 import pytest
 
 import layerscope
+from layerscope.tracking.reading import fetch_runs
 from tests.projects import TRAINED, Project
 from tests.servers import HOST, free_port, mlflow_server, postgres, s3_bucket
 
@@ -48,17 +51,60 @@ def test_deleted_stores_are_filled_again(lost, project):
     for name in lost:
         path = project.folder / name
         shutil.rmtree(path) if path.is_dir() else path.unlink()
-    project.stage("track")
+    project.inline("track")
     project.check_views()
     assert all("mon%20projet" in run.info.artifact_uri for run in project.runs())
     (report,) = [run for run in project.runs() if run.info.run_name == "report"]
     assert len(project.client().list_artifacts(report.info.run_id)) == 1
 
 
+def test_an_optuna_study_keeps_what_the_user_added(project):
+    ((name, study),) = project.studies().items()
+    numbers = {trial.user_attrs["name"]: trial.number for trial in study.trials}
+    optuna_dashboard.save_note(study, "K = 4 is enough")
+    study.add_trial(optuna.create_trial(value=0.5, user_attrs={"name": "mine"}))
+    project.edit("probes", {"oyallon": ["knn"]})
+    project.inline("probes", "track")
+    study = project.studies()[name]
+    assert optuna_dashboard.get_note(study) == "K = 4 is enough"
+    assert {t.user_attrs["name"]: t.number for t in study.trials} == numbers | {"mine": 3}
+    named = project.client().get_run(study.trials[numbers[TRAINED[0]]].user_attrs["mlflow_run_id"])
+    assert ("nn_accuracy" in named.data.metrics, "svm_accuracy" in named.data.metrics) == (
+        True,
+        False,
+    )
+
+
+def test_a_lost_artifact_costs_one_run_until_it_is_sent_again(project, tmp_path):
+    port = free_port()
+    database = shutil.copy(project.folder / "mlflow.db", tmp_path)
+    project.variables["MLFLOW_TRACKING_URI"] = f"http://{HOST}:{port}"
+    project.variables["MLFLOW_EXPERIMENT_NAME"] = "team"
+
+    def statuses():
+        return sorted(run.status for run in fetch_runs(project.client(), experiment="team"))
+
+    with mlflow_server(f"sqlite:///{database}", tmp_path, port):
+        project.inline("track")
+        stored = {path: path.read_bytes() for path in tmp_path.glob("artifacts/**/*.*")}
+        tables = sorted(path for path in stored if path.name == "metrics.csv")
+        tables[0].unlink()
+        tables[1].write_bytes(stored[tables[1]][:200])
+        assert statuses() == ["complete", "failed", "missing", "missing"]
+        project.inline("track")
+        assert statuses() == ["complete"] * 3 + ["failed"]
+        shutil.rmtree(tmp_path / "artifacts")
+        project.inline("track")
+    assert {path: path.read_bytes() for path in stored} == stored
+
+
 def test_a_run_that_the_user_deleted_stays_deleted(project):
     project.client().delete_run(project.trial_runs()[TRAINED[0]].info.run_id)
     project.edit("probes", {"oyallon": ["knn"]})
-    project.repro()
+    project.inline()
+    assert (
+        f"deleted in MLflow: {TRAINED[0]}." in (project.folder / "reports/report.html").read_text()
+    )
     assert TRAINED[0] not in {run.info.run_name for run in project.runs()}
     assert TRAINED[0] not in (project.folder / "reports/runs.csv").read_text()
     assert TRAINED[1] in (project.folder / "reports/runs.csv").read_text()

@@ -42,6 +42,8 @@ def load(tmp_path, text, encoding="utf-8"):
             f"{{seed: {[*range(200)]}, width: {[*range(1, 99)]}}}",
             "10,000",
         ),
+        (GRID, f"seeds: {[*range(200)]}\n    cells: {[{}] * 51}", "10,200 cells"),
+        ("sweeps:", "sweeps:\n  2024: {}", "sweeps: put the name 2024 in quotes"),
         (GRID, "validation: 0\n    tpe: {trials: 2, space: {width: [2]}}", "cannot be 0"),
         (GRID, "tpe: {trials: 2, space: {degree: {low: 0, high: 2}}}", "less than or equal to 1"),
         (GRID, "tpe: {trials: 2, space: {degree: {low: 0, hihg: 1}}}", "Did you mean 'high'"),
@@ -127,3 +129,10 @@ def test_seeds_repeat_single_cells_where_there_is_no_grid(tmp_path):
     params = load(tmp_path, TINY.replace(GRID, "seeds: [3, 4]\n    cells: [{width: 2}]"))
     cells = params.sweeps["tiny"].grid_cells()
     assert [(cell.width, cell.seed) for cell in cells] == [(2, 3), (2, 4)]
+
+
+def test_names_are_read_as_typed_and_numbers_as_numbers(tmp_path):
+    model = "models: {1.10: {model: 'a:b', data: stripes, layers: [0.10, 0.1, 1_0, 2]}}"
+    params = load(tmp_path, TINY.replace("models: {}", model).replace("0.6, 1]", "0.60]"))
+    assert params.models["1.10"].layers == ["0.10", "0.1", "1_0", "2"]
+    assert params.sweeps["tiny"].grid_cells()[1].degree == 0.6

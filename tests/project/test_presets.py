@@ -8,7 +8,14 @@ import pytest
 from layerscope import LayerscopeError
 from layerscope.project.params import load_params
 from layerscope.project.plan import plain_settings
-from layerscope.project.presets import PRESETS, create_project, preset_text, switch_preset
+from layerscope.project.presets import (
+    PRESETS,
+    TEMPLATE,
+    TEMPLATE_FILES,
+    create_project,
+    preset_text,
+    switch_preset,
+)
 from tests.projects import Project
 
 CHECKOUT = Path(__file__).parents[2]
@@ -40,7 +47,8 @@ def test_the_paper_preset_has_the_papers_budget_and_grids(params):
 
 def test_switching_keeps_the_users_settings_and_saves_every_other_edit(params):
     edited = params.read_text().replace("data: {}", "data: {cifar10: {path: my/cifar}}")
-    edited = edited.replace("workers: 1", "workers: 3").replace("epochs: 4", "epochs: 5")
+    edited = edited.replace("workers: 1", "workers: 3").replace("epochs: 7", "epochs: 5")
+    assert "epochs: 5\n    batch" in edited
     params.write_text(edited)
     first = switch_preset("cpu", params)
     switched = load_params(params)
@@ -87,3 +95,17 @@ def test_a_wheel_holds_what_a_new_project_needs(tmp_path):
     assert "roughly" in new.run(sys.executable, "-m", "layerscope", "preset", "paper")
     new.run(sys.executable, "-m", "layerscope", "preset", "quick")
     assert "4,000 training" in new.repro("data")
+
+
+def test_the_template_is_the_checkouts_own_pipeline_and_needs_no_links():
+    assert not [path for path in TEMPLATE.rglob("*") if path.is_symlink()]
+    # The checkout's .dvc/config may name someone's remote.
+    for source, name in TEMPLATE_FILES.items() - {("dvc-config", ".dvc/config")}:
+        assert (CHECKOUT / name).read_text().startswith((TEMPLATE / source).read_text())
+
+
+def test_a_project_inside_a_git_repository_belongs_to_it(tmp_path):
+    subprocess.run(["git", "init", "--quiet", tmp_path], check=True)
+    inner = Project.create(tmp_path / "inner")
+    assert not (inner.folder / ".git").exists()
+    assert "240 training" in inner.repro("data")

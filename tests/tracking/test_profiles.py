@@ -1,4 +1,8 @@
+import os
 import shutil
+import sqlite3
+import sys
+from contextlib import closing
 
 import mlflow
 import numpy as np
@@ -8,9 +12,10 @@ import pytest
 import layerscope
 from layerscope.errors import without_credentials
 from layerscope.tracking.client import connect
-from layerscope.tracking.location import resolve_uri
+from layerscope.tracking.location import resolve_uri, sqlite_uri
 from layerscope.tracking.reading import fetch_runs
-from tests.servers import HOST, free_port, mlflow_server
+from tests.projects import Project
+from tests.servers import HOST, free_port, mlflow_server, wait_for
 
 ODD_LAYERS = ["=SUM(A1)", "blocks[0]@a+b, 50%", "<b>été</b>"]
 
@@ -36,6 +41,9 @@ def uri(finished, tmp_path, monkeypatch):
     mlflow.create_experiment("mine", str(tmp_path / "artifacts"))
     mlflow.set_experiment("mine")
     yield uri
+    # MLflow keeps the experiment in both, where later tests would find it.
+    mlflow.tracking.fluent._active_experiment_id = None
+    del os.environ["MLFLOW_EXPERIMENT_ID"]
     mlflow.set_tracking_uri(None)
 
 
@@ -102,3 +110,54 @@ def test_credentials_are_dropped_from_any_message(uri):
 def test_an_at_sign_in_a_path_is_no_login(tmp_path):
     uri = "https://hub.invalid/user/me@corp.invalid/proxy/5000"
     assert resolve_uri(uri, tmp_path) == without_credentials(uri) == uri
+
+
+def test_a_child_joins_its_parents_experiment_however_many_there_are(uri, profile):
+    client = mlflow.MlflowClient()
+    with mlflow.start_run(experiment_id=client.create_experiment("theirs", "elsewhere")):
+        child = profile.log_to_mlflow(step=1)
+    with closing(sqlite3.connect("mlflow.db")) as database, database:
+        database.executemany(
+            "INSERT INTO experiments (name, artifact_location, lifecycle_stage, creation_time) "
+            "VALUES (?, 'none', 'active', 1 << 60)",
+            [(f"newer {number}",) for number in range(1000)],
+        )
+    assert [run.name for run in fetch_runs(client, [child], experiment="theirs")] == [
+        "features at step 1"
+    ]
+
+
+SCRIPT = """
+import os, random, numpy, torch, threadpoolctl
+def state():
+    generators = random.getstate(), str(numpy.random.get_state()), torch.get_rng_state().tolist()
+    return dict(os.environ), generators
+
+class Noisy(torch.nn.Linear):
+    def forward(self, x):
+        return super().forward(x) + random.random() + numpy.random.rand() + torch.rand(())
+
+model, data = Noisy(2, 2), (torch.randn(20, 2), [0, 1] * 10)
+before = state()
+import layerscope
+layerscope.extract(model, data)
+layerscope.probe(model, data, data, probes=["knn"], baseline=True).log_to_mlflow()
+assert state() == before, state()[0].items() ^ before[0].items()
+"""
+
+
+def test_two_first_calls_and_a_killed_one_leave_a_store_that_moves_and_no_other_trace(tmp_path):
+    folder = tmp_path / "a%20b?c#"
+    folder.mkdir()
+    (folder / "train.py").write_text(SCRIPT)
+    project, command = Project(folder), [sys.executable, str(folder / "train.py")]
+    with project.start(*command) as killed:
+        wait_for(lambda: [path for path in folder.glob("*.*") if path.stat().st_size > 50_000])
+        killed.kill()
+    for process in [project.start(*command) for _ in range(2)]:
+        output = process.communicate()[0]
+        assert process.returncode == 0, output
+    renamed = folder.rename(tmp_path / "renamed")
+    client = connect(sqlite_uri(renamed / "mlflow.db"))
+    assert [run.results.layers for run in fetch_runs(client)] == [["output"]] * 2
+    assert str(tmp_path) not in str([run.data.tags for run in client.search_runs(["0"])])

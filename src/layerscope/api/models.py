@@ -50,6 +50,7 @@ def extract(
     pool: Pool = "mean",
     forward: Forward | None = None,
     device: str = "auto",
+    seed: int = 0,
     batch_size: int = BATCH_SIZE,
     verbose: bool = True,
     **options: Unpack[CaptureOptions],
@@ -70,16 +71,17 @@ def extract(
     memory_budget: bytes of features to hold in memory; more go to temporary files.
     """
     _check_options(options)
-    captured = capture(
-        model,
-        feed(data, batch_size).batches,
-        layers=layers,
-        pool=pool,
-        forward=forward,
-        device=device,
-        on_first_batch=show_shapes if verbose else None,
-        **options,
-    )
+    with seeded(seed):
+        captured = capture(
+            model,
+            feed(data, batch_size).batches,
+            layers=layers,
+            pool=pool,
+            forward=forward,
+            device=device,
+            on_first_batch=show_shapes if verbose else None,
+            **options,
+        )
     return captured.features, captured.labels
 
 

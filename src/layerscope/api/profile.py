@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from layerscope.files import atomic
+from layerscope.environment import private_mlflow
+from layerscope.outputs import PROFILE_FILES, replace_output
 from layerscope.reports.findings import findings, undefined_metrics
-from layerscope.results import ProbeResults, write_csv
+from layerscope.results import ProbeResults, as_csv
 from layerscope.runs import Run
 
 # (metric, x): heading and format. The table has the rest.
@@ -65,12 +66,10 @@ class Profile:
         """Write metrics.csv, samples.csv and report.html, and baseline.csv if there is one."""
         from layerscope.reports.page import render_report
 
-        folder = Path(folder)
-        self.results.save(folder)
+        files = self.results.files() | {"report.html": render_report([self.run]).encode()}
         if self.baseline is not None:
-            write_csv(folder / "baseline.csv", self.baseline)
-        with atomic(folder / "report.html") as partial:
-            partial.write_text(render_report([self.run]), encoding="utf-8")
+            files["baseline.csv"] = as_csv(self.baseline)
+        replace_output(Path(folder), files, earlier=PROFILE_FILES)
 
     def log_to_mlflow(self, *, step: int | None = None, images: bool | None = None) -> str:
         """Log into the active run, or a new one, and return the run's id.
@@ -78,9 +77,10 @@ class Profile:
         With `step`, such as the epoch, the profile becomes a child of the active run.
         Thumbnails and file paths go to a remote server only with `images=True`.
         """
-        from layerscope.tracking.profiles import log_profile
+        with private_mlflow():
+            from layerscope.tracking.profiles import log_profile
 
-        return log_profile(self.run, step=step, images=images)
+            return log_profile(self.run, step=step, images=images)
 
     def __repr__(self) -> str:
         results = self.results

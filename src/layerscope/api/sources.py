@@ -18,8 +18,9 @@ from layerscope.console import say
 from layerscope.datasets.folders import read_image
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.sources import Source, Split, check_size
-from layerscope.errors import LayerscopeError
+from layerscope.errors import LayerscopeError, ModelError
 from layerscope.feature_files import Features
+from layerscope.privacy import without_folders
 
 # On a CPU, the maps of larger batches of 224-pixel images cost more to allocate than they save.
 BATCH_SIZE = 16
@@ -69,8 +70,8 @@ def _forward(network: torch.nn.Module, inputs: torch.Tensor) -> Any:
         return network(inputs)
     except (RuntimeError, AssertionError) as error:  # how torch and timm refuse a shape
         reason = str(error).strip().split("\n")[0]
-        raise LayerscopeError(
-            f"The model fails on a batch of shape {tuple(inputs.shape)}: {reason}"
+        raise ModelError(
+            f"The model fails on a batch of shape {tuple(inputs.shape)}: {reason.rstrip('.')}."
         ) from error
 
 
@@ -89,19 +90,20 @@ def _loaders(
 
 
 def model_features(
-    spec: str,
-    weights: Path | str | None,
+    model: LoadedModel,
     images: ImageSet,
     *,
     layers: Sequence[str] | None = None,
     pool: Pool = "mean",
     device: str = "auto",
+    verbose: bool = True,
 ) -> Features:
     """Return the features of every image, with the class names as labels."""
-    model = load_model(spec, weights)
     loaders = _loaders(Source.of(images), model, None, BATCH_SIZE)
     options: dict[str, Any] = {"pool": pool, "device": device, "forward": _forward}
-    train, train_labels = extract(model.network, loaders[0], layers=layers, **options)
+    train, train_labels = extract(
+        model.network, loaders[0], layers=layers, verbose=verbose, **options
+    )
     test, test_labels = extract(
         model.network, loaders[1], layers=list(train), verbose=False, **options
     )
@@ -125,6 +127,6 @@ def probe_source(
     train, test = _loaders(source, model, size, batch_size)
     profile = probe(model.network, train, test, forward=_forward, **options)
     profile.results.notes += source.notes
-    profile.run.params |= {"model": spec, "dataset": source.name}
+    profile.run.params |= {"model": without_folders(spec), "dataset": source.name}
     profile.run.params |= {"weights": weights.name} if weights else {}
     return profile

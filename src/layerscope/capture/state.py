@@ -1,15 +1,19 @@
 """Borrowing a model: eval mode and full precision for a while, then everything as it was."""
 
+import random
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from layerscope.devices import torch_device
 from layerscope.errors import LayerscopeError
+
+OPERATIONS = ("matmul", "conv", "rnn")
 
 
 def unwrap(model: Any) -> nn.Module:
@@ -33,9 +37,17 @@ def input_dtype(model: nn.Module) -> torch.dtype | None:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Draw from `seed` on the CPU, then go on with the caller's random numbers."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    """Seed the global generators of Python, NumPy and torch, and put them back afterwards."""
+    # Starting CUDA takes seconds and GPU memory, so it is seeded only if it is running already.
+    on_gpus = torch.cuda.default_generators if torch.cuda.is_initialized() else ()
+    with ExitStack() as undo:
+        undo.callback(random.setstate, random.getstate())
+        random.seed(int(seed))
+        undo.callback(np.random.set_state, np.random.get_state(legacy=False))  # noqa: NPY002
+        np.random.seed(int(seed) % 2**32)  # noqa: NPY002
+        for generator in (torch.default_generator, *on_gpus):
+            undo.callback(generator.set_state, generator.get_state())
+            generator.manual_seed(int(seed))
         yield
 
 
@@ -53,24 +65,30 @@ def borrowed(model: nn.Module, device: str) -> Iterator[torch.device]:
             torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
         )
         torch.backends.mha.set_fastpath_enabled(False)
-        # Compiled parts would skip the hooks. There are none unless the slow import has happened.
+        # Compiled modules would skip the hooks. `set_stance` imports torch._dynamo, which is slow,
+        # and nothing can have been compiled without it.
         if "torch._dynamo" in sys.modules:
             undo.enter_context(torch.compiler.set_stance("force_eager"))
         yield target
 
 
 def _turn_off_tf32(undo: ExitStack) -> None:
-    backends: Any = torch.backends
-    cudnn, mkldnn = backends.cudnn, backends.mkldnn
-    kernels = (backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv, mkldnn.rnn)
-    for kind in kernels:
+    cudnn = torch.backends.cudnn
+    libraries = (torch.backends.cuda, cudnn, torch.backends.mkldnn)
+    # From torch 2.9 each kind of operation has a switch. In 2.9 a module can hide `cudnn.rnn`.
+    kinds: list[Any] = [getattr(b, name, None) for b in libraries for name in OPERATIONS]
+    kinds = [kind for kind in kinds if hasattr(kind, "fp32_precision")]
+    for kind in kinds:
         undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
-    # Models that use `cudnn.flags` read this older switch, which raises if it disagrees with the
-    # newer ones. It raises here if the caller has already made them disagree.
+    if not kinds:
+        undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
+        torch.set_float32_matmul_precision("highest")
+    # cuDNN's older switch must agree with the newer ones, or a model that uses `cudnn.flags` fails.
+    # Reading it raises if the caller has already made them disagree.
     with suppress(RuntimeError):
         undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
         cudnn.allow_tf32 = False
-    for kind in kernels:
+    for kind in kinds:
         kind.fp32_precision = "ieee"
 
 
@@ -93,12 +111,12 @@ def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
 @contextmanager
 def _evaluating(model: nn.Module) -> Iterator[None]:
     flags = {module: module.training for module in model.modules()}
-    # Some modules count or observe even in eval mode.
+    # Some modules, such as quantisation observers, update their buffers even in eval mode.
     buffers = [(b, b.clone()) for b in model.buffers()]
     try:
         model.eval()
         for module in flags:
-            module.training = False  # even where an override of `train` declines
+            module.training = False  # A module may override `train` and ignore the call.
         yield
     finally:
         # `train` may do more than set the flag: LoRA layers merge their weights in it.

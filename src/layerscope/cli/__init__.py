@@ -7,6 +7,7 @@ from layerscope.cli.probe import probe
 from layerscope.cli.project import init, preset
 from layerscope.cli.report import report
 from layerscope.cli.ui import ui
+from layerscope.environment import configure_own_process
 from layerscope.errors import exit_on_user_error
 
 app = typer.Typer(
@@ -20,5 +21,6 @@ for command in (probe, report, init, preset, ui, benchmark, gpu_check):
 
 
 def main() -> None:
+    configure_own_process()
     with exit_on_user_error():
         app()

@@ -7,6 +7,8 @@ import typer
 from typer import Option
 
 from layerscope.errors import LayerscopeError
+from layerscope.outputs import PROFILE_FILES, check_replaceable
+from layerscope.privacy import without_folders
 
 MODEL = "With --model"
 DOWNLOADS = Path("data", "downloads")
@@ -87,8 +89,7 @@ def probe(
     for_model = {option: value for option, value in for_model.items() if value is not None}
     if upload_images and not track:
         raise LayerscopeError("--upload-images goes with --track.")
-    if out.exists() and not out.is_dir():
-        raise LayerscopeError(f"--out should be a folder, and {out} is a file.")
+    check_replaceable(out, [name for name in PROFILE_FILES if baseline or name != "baseline.csv"])
     if features and not (model or data or weights):
         if for_model:
             raise LayerscopeError(f"--{next(iter(for_model)).replace('_', '-')} needs --model.")
@@ -106,7 +107,7 @@ def probe(
         source = open_source(data, seed=seed, downloads=DOWNLOADS)
         from layerscope.api.sources import probe_source
 
-        name = name or f"{model} on {source.name}"
+        name = name or f"{without_folders(model)} on {source.name}"
         profile = probe_source(model, weights, source, name=name, **shared, **for_model)
     else:
         raise LayerscopeError("Give either --features FILE, or --model SPEC and --data SOURCE.")

@@ -7,6 +7,7 @@ import typer
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError
+from layerscope.outputs import REPORT_FILES, check_replaceable
 
 
 def report(
@@ -28,6 +29,7 @@ def report(
     from layerscope.tracking.client import connect, tracking_errors
     from layerscope.tracking.reading import fetch_runs
 
+    check_replaceable(out, REPORT_FILES)
     uri = location.tracking_uri(Path.cwd(), tracking_uri)
     if (database := location.sqlite_path(uri)) and not database.exists():
         raise LayerscopeError(

@@ -81,7 +81,7 @@ class _Listing:
     def _contents(self, folder: Path) -> tuple[list[Path], list[Path]]:
         """Return the folders and the files in it."""
         try:
-            paths = sorted(path for path in folder.iterdir() if not _is_hidden(path.name))
+            paths = sorted(path for path in folder.iterdir() if not is_hidden(path.name))
         except OSError as error:
             raise LayerscopeError(f"{folder} cannot be read ({error.strerror}).") from error
         folders, files = [], []
@@ -193,7 +193,7 @@ def _check_classes(listing: _Listing, classes: list[Path]) -> None:
         )
 
 
-def _is_hidden(name: str) -> bool:
+def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 

@@ -15,10 +15,12 @@ from layerscope.errors import LayerscopeError, without_credentials
 from layerscope.files import read_json, remove, write_json
 from layerscope.pipeline.outcomes import git_commit, write_failure
 from layerscope.pipeline.workers import KILLED
-from layerscope.project.plan import Job, training_code
+from layerscope.project.manifests import MANIFEST
+from layerscope.project.paths import PROVENANCE
+from layerscope.project.plan import Job
 from layerscope.project.schema import Execution
-from layerscope.project.store import MANIFEST, Store
-from layerscope.project.trials import PROVENANCE
+from layerscope.project.store import Store
+from layerscope.training.settings import versions_of
 
 CONNECT_SECONDS = 8
 # Trials in one process would draw from one random generator.
@@ -42,7 +44,14 @@ class ClusterWorkers:
         self.receiver = ThreadPoolExecutor(1)
 
     def submit(self, job: Job) -> Future[None]:
-        arguments = job, self._ship(job), training_code(), self.device, self.threads, self.topic
+        arguments = (
+            job,
+            self._ship(job),
+            versions_of(job.settings),
+            self.device,
+            self.threads,
+            self.topic,
+        )
         remote = self.client.submit(_train, *arguments, pure=False)
         stored: Future[None] = Future()
         remote.add_done_callback(lambda _: self.receiver.submit(self._store, job, remote, stored))
@@ -61,7 +70,7 @@ class ClusterWorkers:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 self.shipped[job.data.key] = self.client.submit(
-                    ImageSet, **vars(ImageSet.load(job.data.path)), key=job.data.content_hash
+                    ImageSet, **vars(job.data.load()), key=job.data.content_hash
                 )
         return self.shipped[job.data.key]
 
@@ -76,20 +85,26 @@ class ClusterWorkers:
             write_json(result / PROVENANCE, provenance)
 
         try:
-            stored.set_result(self.store.make(job.trial.fingerprint, write))  # type: ignore[func-returns-value]
+            self.store.make(job.trial.fingerprint, write)
+            stored.set_result(None)
         except BaseException as error:
             stored.set_exception(error)
 
 
 def _train(
-    job: Job, images: ImageSet, code: str, device: str, threads: int | None, topic: str
+    job: Job,
+    images: ImageSet,
+    versions: dict[str, int],
+    device: str,
+    threads: int | None,
+    topic: str,
 ) -> dict[str, bytes]:
     from layerscope.pipeline.training import train_into
 
     worker, fingerprint = get_worker(), job.trial.fingerprint
-    if code != training_code():
+    if versions != versions_of(job.settings):
         raise LayerscopeError(
-            f"The Dask worker {worker.name} has other training code than this project. "
+            f"The Dask worker {worker.name} has another version of this network or recipe. "
             "Install the same layerscope there, and restart it."
         )
 
@@ -104,8 +119,8 @@ def _train(
         train_into(result, store.work(fingerprint), job.settings, images, device, threads, report)
 
     with ONE_TRIAL_AT_A_TIME:
-        store.make(fingerprint, write)
-    files = {file.name: file.read_bytes() for file in store.folder(fingerprint).iterdir()}
-    remove(store.folder(fingerprint))
+        made = store.make(fingerprint, write)
+    files = {file.name: file.read_bytes() for file in made.iterdir()}
+    remove(made)
     del files[MANIFEST]
     return files

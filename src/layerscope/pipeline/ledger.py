@@ -1,6 +1,7 @@
 """MLflow as a view of the result files: whatever is missing gets logged, and nothing twice."""
 
 import os
+import posixpath
 import socket
 from collections import defaultdict
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Any
 import psutil
 from mlflow.entities import LifecycleStage, ViewType
 from mlflow.entities import Run as Tracked
-from mlflow.utils.file_utils import local_file_uri_to_path
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 
 from layerscope.files import read_json
 from layerscope.pipeline.outcomes import read_outcome, trial_folder
 from layerscope.project.fingerprints import digest, file_digest
-from layerscope.project.paths import root
-from layerscope.project.trials import PROVENANCE, WEIGHTS, Trial
+from layerscope.project.paths import FAILURE, PROVENANCE, WEIGHTS, root
+from layerscope.project.trials import Trial
 from layerscope.results import ProbeResults
 from layerscope.runs import Run
 from layerscope.tracking import layout
@@ -27,6 +28,7 @@ from layerscope.tracking.writing import Point, is_local, log, log_results, summa
 OWNER = "layerscope.owner"  # the host and process that last wrote to an unfinished run
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 MEASURED = ("images_per_second", "seconds", "peak_gpu_memory_bytes")
+SENT_UNCHANGED = (WEIGHTS, "metrics.csv", "report.html")
 
 
 def is_deleted(tracked: Tracked) -> bool:
@@ -76,15 +78,18 @@ class Ledger:
         tracked = tracked or self._matching(self._refresh(trial.key), outcome, probes)
         if tracked and is_deleted(tracked):
             return tracked
-        has_files = probed or (trial_folder(trial) / WEIGHTS).exists()
-        lost = tracked is not None and has_files and self.lacks_artifacts(tracked)
-        if tracked is None or lost:
+        files = {name: trial_folder(trial) / name for name in (WEIGHTS, layout.RECEPTIVE_FIELDS)}
+        if tracked is None or self.lacks(tracked, files):
             tracked = tracked or self._open(trial)
             self._log_outcome(tracked, trial, outcome)
-        if probed:
+        if probed and (probed / FAILURE).exists():
+            reason = read_json(probed / FAILURE)["reason"]
+            self.tag(tracked, {layout.PROBES_FAILED: reason, layout.PROBES: probes})
+        elif probed:
             images = images or is_local(self.client, tracked.info)
             done = {layout.IMAGES: True} if images and trial.study == "model" else {}
-            if lost or not {*done, layout.PROBES} <= tracked.data.tags.keys():
+            logged = {*done, layout.PROBES} <= tracked.data.tags.keys()
+            if not logged or self.lacks(tracked, _probe_artifacts(probed, images)):
                 self._log_probes(tracked, trial, probed, images)
                 self.tag(tracked, done | {layout.PROBES: probes})
         return tracked
@@ -95,11 +100,21 @@ class Ledger:
             log(self.client, tracked.info, tags=changed)
             known.update(changed)
 
-    def lacks_artifacts(self, tracked: Tracked) -> bool:
-        """Whether a local run has no folder, as when someone has deleted `mlruns/`."""
-        if not is_local(self.client, tracked.info):
-            return False
-        return not Path(local_file_uri_to_path(tracked.info.artifact_uri)).exists()
+    def lacks(self, tracked: Tracked, files: dict[str, Path]) -> bool:
+        """Whether the store has lost or cut one of these artifacts, given with their originals."""
+        repository = get_artifact_repository(
+            str(tracked.info.artifact_uri), tracking_uri=self.client.tracking_uri
+        )
+        files = {name: file for name, file in files.items() if file.exists()}
+        folders = {posixpath.dirname(name) for name in files}
+        sizes = {
+            i.path: i.file_size for folder in folders for i in repository.list_artifacts(folder)
+        }
+        return any(
+            name not in sizes
+            or (file.name in SENT_UNCHANGED and sizes[name] != file.stat().st_size)
+            for name, file in files.items()
+        )
 
     def close_abandoned_runs(self) -> None:
         """End this process's open runs, and those whose process on this machine is gone.
@@ -194,7 +209,16 @@ class Ledger:
 def _probes_digest(trial: Trial, probed: Path) -> str:
     """A model's page names its samples, so renamed files are another result."""
     names = ["metrics.csv", *(["samples.csv"] if trial.study == "model" else [])]
+    names = [FAILURE] if (probed / FAILURE).exists() else names
     return digest([file_digest(probed / name) for name in names])
+
+
+def _probe_artifacts(probed: Path, images: bool) -> dict[str, Path]:
+    names = "metrics.csv", "samples.csv", "profile.json", PROVENANCE
+    pictures = probed.glob("*.png") if images else ()
+    return {f"{layout.RESULTS_FOLDER}/{name}": probed / name for name in names} | {
+        f"{layout.THUMBNAILS_FOLDER}/{png.name.replace('-', '/')}": png for png in pictures
+    }
 
 
 def _owner() -> dict[str, str]:

@@ -3,12 +3,15 @@
 import platform
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 
 from layerscope.files import read_json, write_json
+from layerscope.privacy import without_folders
+from layerscope.project.paths import OUTCOME, PROVENANCE
 from layerscope.project.store import Store
-from layerscope.project.trials import OUTCOME, PROVENANCE, Trial
+from layerscope.project.trials import Trial
 
 
 def trial_folder(trial: Trial) -> Path:
@@ -22,13 +25,34 @@ def read_outcome(trial: Trial) -> dict[str, Any]:
 
 def write_failure(result: Path, reason: str) -> None:
     """Record a failure that says more about the machine than the trial, so it is tried again."""
-    outcome = {"status": "failed", "reason": reason, "scores": {}, "curves": {}, "retry": True}
+    outcome = {
+        "status": "failed",
+        "reason": without_folders(reason),
+        "scores": {},
+        "curves": {},
+        "retry": True,
+    }
     write_json(result / OUTCOME, outcome)
     write_json(result / PROVENANCE, machine())
 
 
 def machine() -> dict[str, Any]:
-    return {"processor": platform.machine(), "git_commit": git_commit()}
+    """What a result was computed with. None of it makes the result stale."""
+    modules = {
+        name: vars(module)
+        for name, module in sorted(sys.modules.items())
+        if name.isidentifier() and module
+    }
+    libraries = (
+        f"{name} {module['__version__']}"
+        for name, module in modules.items()
+        if "__version__" in module and name not in sys.stdlib_module_names
+    )
+    return {
+        "processor": platform.machine(),
+        "git_commit": git_commit(),
+        "libraries": ", ".join(libraries),
+    }
 
 
 def git_commit() -> str:

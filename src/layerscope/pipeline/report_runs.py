@@ -19,7 +19,7 @@ def entry_of(tracked: Tracked) -> list[str | None]:
 
     Thumbnails count, so a page that shows them never passes for that of a server without them.
     """
-    tags = layout.TRIAL, layout.OUTCOME, layout.PROBES, layout.IMAGES
+    tags = layout.TRIAL, layout.OUTCOME, layout.PROBES, layout.IMAGES, layout.CONTEXT
     return [tracked.data.tags.get(tag) for tag in tags]
 
 
@@ -44,7 +44,7 @@ def log_report(ledger: Ledger) -> None:
         return
     tracked = ledger.keyed(f"report-{covered}", "report")
     page = file_digest(PAGE)
-    missing = tracked.data.tags.get(REPORT_TAG) != page or ledger.lacks_artifacts(tracked)
+    missing = tracked.data.tags.get(REPORT_TAG) != page or ledger.lacks(tracked, {PAGE.name: PAGE})
     if missing and not is_deleted(tracked):
         ledger.client.log_artifact(tracked.info.run_id, str(PAGE))
         ledger.tag(tracked, {REPORT_TAG: page})

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 
 from layerscope.console import progress, say
 from layerscope.errors import LayerscopeError
-from layerscope.pipeline.models import try_new_models
 from layerscope.pipeline.outcomes import read_outcome
 from layerscope.pipeline.workers import LocalWorkers, Workers
 from layerscope.project.cost import training_seconds
@@ -52,8 +51,6 @@ class Runner:
         missing = {job.trial.fingerprint: job for job in jobs if self._needs_training(job.trial)}
         if not missing:
             return
-        if not self.attempted:
-            try_new_models(self.params)
         self.attempted |= missing.keys()
         costs = {key: training_seconds(job.settings, job.data) for key, job in missing.items()}
         # The longest first, so that no worker is left alone with it at the end.

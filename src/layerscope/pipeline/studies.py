@@ -1,5 +1,6 @@
 """Optuna's storage as a view of the result files. Trials arrive finished: none stays RUNNING."""
 
+import json
 import warnings
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -9,11 +10,12 @@ import optuna
 from optuna.distributions import json_to_distribution
 from optuna.storages import RDBStorage
 from optuna.trial import FrozenTrial, TrialState, create_trial
+from sqlalchemy import column, table
 
 from layerscope.files import read_json
 from layerscope.pipeline.outcomes import read_outcome, trial_folder
-from layerscope.project.paths import optuna_uri
-from layerscope.project.trials import PROVENANCE, Trial
+from layerscope.project.paths import PROVENANCE, optuna_uri
+from layerscope.project.trials import Trial
 from layerscope.tracking.databases import ensure_database
 from layerscope.tracking.location import check_reachable, sqlite_path
 
@@ -61,7 +63,12 @@ def finished_trial(plan: StudyPlan, trial: Trial, user_attrs: dict[str, Any]) ->
 class StudyView:
     def __init__(self, storage: RDBStorage, plan: StudyPlan) -> None:
         self.storage, self.plan = storage, plan
-        self._open()
+        self.study = optuna.create_study(
+            storage=storage, study_name=plan.name, direction="maximize", load_if_exists=True
+        )
+        if not self.study.metric_names:
+            self.study.set_metric_names([plan.objective])
+        self._read()
 
     def record(self, trial: Trial, run_id: str) -> int:
         """Add the trial unless it is there, and return its number."""
@@ -71,25 +78,21 @@ class StudyView:
             names = {"name": trial.name, "fingerprint": trial.fingerprint, "mlflow_run_id": run_id}
             self.study.add_trial(finished_trial(self.plan, trial, names))
             self._read()
-        return self.known[trial.fingerprint].number
+        stored = self.known[trial.fingerprint]
+        if stored.user_attrs.get("mlflow_run_id") != run_id:
+            self._name_run(stored, run_id)
+        return stored.number
 
-    def restart_unless_it_names(self, run_ids: dict[str, str]) -> None:
-        """A finished trial cannot change, so a study that names other MLflow runs is rebuilt."""
-        named = {key: stored.user_attrs["mlflow_run_id"] for key, stored in self.known.items()}
-        if any(named[key] != run_ids[key] for key in named.keys() & run_ids.keys()):
-            optuna.delete_study(study_name=self.plan.name, storage=self.storage)
-            self._open()
-
-    def _open(self) -> None:
-        self.study = optuna.create_study(
-            storage=self.storage,
-            study_name=self.plan.name,
-            direction="maximize",
-            load_if_exists=True,
-        )
-        if not self.study.metric_names:
-            self.study.set_metric_names([self.plan.objective])
-        self._read()
+    def _name_run(self, stored: FrozenTrial, run_id: str) -> None:
+        """Optuna has no call that changes a finished trial, and a new one would be a duplicate."""
+        study = self.storage.get_study_id_from_name(self.plan.name)
+        trial = self.storage.get_trial_id_from_study_id_trial_number(study, stored.number)
+        attributes = table("trial_user_attributes", *map(column, ("trial_id", "key", "value_json")))
+        named = (attributes.c.trial_id == trial) & (attributes.c.key == "mlflow_run_id")
+        with self.storage.engine.begin() as connection:
+            connection.execute(
+                attributes.update().where(named).values(value_json=json.dumps(run_id))
+            )
 
     def _read(self) -> None:
         self.known = {

@@ -14,7 +14,7 @@ from layerscope.files import write_json
 from layerscope.networks.weights import write_network
 from layerscope.pipeline.outcomes import machine, write_failure
 from layerscope.project.fingerprints import file_digest
-from layerscope.project.trials import OUTCOME, PROVENANCE, WEIGHTS
+from layerscope.project.paths import OUTCOME, PROVENANCE, WEIGHTS
 from layerscope.tracking.layout import RECEPTIVE_FIELDS
 from layerscope.training.montavon import train_montavon
 from layerscope.training.outcome import Curves, Outcome, Report

@@ -6,11 +6,11 @@ import signal
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
-from layerscope.datasets.image_set import ImageSet
 from layerscope.files import read_json, remove, write_json
 from layerscope.numerics.backend import thread_limit
 from layerscope.pipeline.outcomes import write_failure
@@ -51,7 +51,7 @@ class LocalWorkers:
     def progress(self, job: Job) -> dict[str, Any] | None:
         try:
             return read_json(self.store.work(job.trial.fingerprint) / PROGRESS)
-        except FileNotFoundError:
+        except (FileNotFoundError, PermissionError):
             return None
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class LocalWorkers:
             # A killed job gets a second try, from its checkpoint.
             for _ in range(2):
                 try:
-                    arguments = self.store, job, job.data.path, self.device, self.threads
+                    arguments = self.store, job, self.device, self.threads
                     return process.submit(_train, *arguments).result()
                 except BrokenProcessPool:
                     if self.closed:
@@ -99,16 +99,18 @@ def _exit_with_parent() -> None:
         os._exit(1)
 
 
-def _train(store: Store, job: Job, data: Path, device: str, threads: int) -> None:
+def _train(store: Store, job: Job, device: str, threads: int) -> None:
     from layerscope.pipeline.training import train_into
 
     work = store.work(job.trial.fingerprint)
 
     def report(share: float, curves: Any) -> None:
-        write_json(work / PROGRESS, {"share": share, "curves": curves})
+        # Windows refuses to replace a file while the driver reads it.
+        with suppress(PermissionError):
+            write_json(work / PROGRESS, {"share": share, "curves": curves})
 
     def write(result: Path) -> None:
         report(0, {})
-        train_into(result, work, job.settings, ImageSet.load(data), device, threads, report)
+        train_into(result, work, job.settings, job.data.load(), device, threads, report)
 
     store.make(job.trial.fingerprint, write)

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,15 @@ class Value(NamedTuple):
     reason: str | None = None
 
 
+@dataclass
+class Measurement:
+    """All that one probe found, in every layer."""
+
+    values: list[tuple[int, Value]] = field(default_factory=list)  # with the layer's position
+    columns: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
 class Size(NamedTuple):
     train: int
     test: int
@@ -36,12 +46,15 @@ class Size(NamedTuple):
 class Probe(ABC):
     """One instance sees the layers of one run, in depth order."""
 
+    # Raise it when the probe would give other values than before. That reruns it, and no other.
+    version = 1
     # How many neighbours it reads. One search, for the largest of these, serves all probes.
     train_neighbours = 0
     test_neighbours = 0
 
     def __init__(self, study: Study) -> None:
         self.study = study
+        self.notes: list[str] = []
 
     @abstractmethod
     def measure(self, layer: Layer) -> Iterator[Value]:

@@ -12,9 +12,9 @@ from layerscope.console import duration, progress, say
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.numerics.backend import Backend, select_backend, thread_limit
-from layerscope.probes.base import CORE_SPEED, Probe, Size, Value
+from layerscope.probes.base import CORE_SPEED, Measurement, Probe, Size, Value
 from layerscope.probes.names import check_probe_names
-from layerscope.probes.study import Layer, Study
+from layerscope.probes.study import SPLITS, Layer, Study
 from layerscope.probes.tables import metrics_table, samples_table
 from layerscope.results import ProbeResults
 
@@ -29,10 +29,16 @@ def run_probes(
     seed: int = 0,
     max_rows: int | None = None,
     svm_c: float | str = 1.0,
+    known: dict[str, Measurement] | None = None,
 ) -> ProbeResults:
-    """Check the input, then probe one layer at a time. `max_rows` applies to each split."""
+    """Check the input, then probe one layer at a time. `max_rows` applies to each split.
+
+    Probes that `known` has a measurement of are not run again, and the others are added to it.
+    """
+    known = {} if known is None else known
+    names = check_probe_names(probes)
     started = time.perf_counter()
-    kinds = _probe_classes(probes)
+    missing = [name for name in names if name not in known]
     if svm_c != "auto" and not (isinstance(svm_c, Real) and 0 < float(svm_c) < math.inf):
         raise LayerscopeError(f"svm_c must be a positive number or 'auto', not {svm_c!r}.")
     backend = select_backend(device)
@@ -40,7 +46,9 @@ def run_probes(
     try:
         with backend.one_blas_thread():
             study = Study(features, backend, seed, max_rows, svm_c)
-            values, sample_columns = _measure(study, [kind(study) for kind in kinds])
+            if missing:
+                started_probes = [kind(study) for kind in probe_classes(missing)]
+                known.update(zip(missing, _measure(study, started_probes), strict=True))
         provenance = _provenance(backend)
     except MemoryError as error:
         raise LayerscopeError(
@@ -49,6 +57,12 @@ def run_probes(
     finally:
         backend.release_memory()
 
+    values: dict[str, list[Value]] = {name: [] for name in study.names}
+    sample_columns: dict[tuple[str, str], np.ndarray] = {}
+    for name in names:
+        for position, value in known[name].values:
+            values[study.names[position]].append(value)
+        sample_columns |= known[name].columns
     reasons = {
         name: {value.metric: value.reason for value in found if value.reason}
         for name, found in values.items()
@@ -62,7 +76,7 @@ def run_probes(
         train_rows=len(study.labels.train),
         test_rows=len(study.labels.test),
         undefined={name: found for name, found in reasons.items() if found},
-        notes=study.notes,
+        notes=study.notes + [note for name in names for note in known[name].notes],
         provenance={**provenance, "seconds": time.perf_counter() - started},
     )
 
@@ -75,12 +89,12 @@ def estimate_seconds(
     probes: Iterable[str] | None = None,
 ) -> float:
     """Return a rough time on this machine's CPU cores. It can be off by a factor of three."""
-    kinds = _probe_classes(probes)
+    kinds = probe_classes(probes)
     sizes = [Size(train_rows, test_rows, width, n_classes, len(widths)) for width in widths]
     return sum(sum(_costs(kinds, size)) for size in sizes) / (CORE_SPEED * thread_limit())
 
 
-def _probe_classes(names: Iterable[str] | None) -> list[type[Probe]]:
+def probe_classes(names: Iterable[str] | None) -> list[type[Probe]]:
     return [
         importlib.import_module(f"layerscope.probes.measures.{name}").PROBE
         for name in check_probe_names(names)
@@ -96,9 +110,7 @@ def _costs(kinds: list[type[Probe]], size: Size) -> list[float]:
     return costs
 
 
-def _measure(
-    study: Study, probes: list[Probe]
-) -> tuple[dict[str, list[Value]], dict[tuple[str, str], np.ndarray]]:
+def _measure(study: Study, probes: list[Probe]) -> list[Measurement]:
     backend, labels = study.backend, study.labels
     counts = len(labels.train), len(labels.test)
     kinds = [type(probe) for probe in probes]
@@ -116,25 +128,25 @@ def _measure(
 
     train_k = max(probe.train_neighbours for probe in probes)
     test_k = max(probe.test_neighbours for probe in probes)
-    values: dict[str, list[Value]] = {name: [] for name in study.names}
+    measurements = [Measurement(notes=probe.notes) for probe in probes]
     with progress("Probing", total) as advance:
-        for position, name in enumerate(study.names):
+        for position in range(len(study.names)):
             layer = Layer(study, position, train_k, test_k)
-            for probe, cost in zip(probes, costs[position], strict=True):
-                values[name] += probe.measure(layer)
+            for probe, measured, cost in zip(probes, measurements, costs[position], strict=True):
+                measured.values += [(position, value) for value in probe.measure(layer)]
                 advance(cost)
 
-    columns = {}
-    for split, searched in (("train", train_k), ("test", test_k)):
-        if searched:
-            found = layer.train_neighbours if split == "train" else layer.test_neighbours
-            columns[split, "neighbour"] = backend.to_host(found.indices[:, 0])
-            columns[split, "neighbour_distance"] = backend.to_host(found.distances[:, 0])
-    for probe in probes:
-        for position, value in probe.finish():
-            values[study.names[position]].append(value)
-        columns |= probe.sample_columns()
-    return values, columns
+    for probe, measured in zip(probes, measurements, strict=True):
+        measured.values += probe.finish()
+        measured.columns = probe.sample_columns()
+        for split in SPLITS:
+            if getattr(probe, f"{split}_neighbours"):
+                found = getattr(layer, f"{split}_neighbours")
+                measured.columns[split, "neighbour"] = backend.to_host(found.indices[:, 0])
+                measured.columns[split, "neighbour_distance"] = backend.to_host(
+                    found.distances[:, 0]
+                )
+    return measurements
 
 
 def _provenance(backend: Backend) -> dict[str, object]:

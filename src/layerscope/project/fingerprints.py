@@ -1,26 +1,32 @@
-"""Short hashes of parameters, code and files. Work is reused only where all three match."""
+"""Short hashes of settings, versions and files. Work is reused only where all three match."""
 
 import hashlib
 import json
 import os
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import layerscope
+from layerscope.datasets.folders import is_hidden
 from layerscope.files import read_json, write_json
 from layerscope.project.paths import state
 
-PACKAGE = Path(layerscope.__file__).parent
-
-# The code that decides each kind of result, as sub-packages and modules of layerscope.
-TRAINING_CODE = ("networks", "training", "splits")
-FEATURE_CODE = ("capture", "pipeline/features")
-MODEL_CODE = (*FEATURE_CODE, "api/models", "api/sources", "api/feeds", "datasets/sources")
-PROBE_CODE = ("numerics", "probes", "splits", "results", "pipeline/probing")
+# Stored results are keyed by these while their versions are all 1, so they must never change.
+FIRST_VERSIONS = {
+    "training": "97db5a9e141ccd84",
+    "features": "0671dae6251ed747",
+    "probes": "7115669bb9569c5a",
+}
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def version_key(kind: str, versions: Mapping[str, int]) -> str:
+    """Return what stands for our own code in a fingerprint."""
+    raised = {name: version for name, version in versions.items() if version != 1}
+    return digest(raised) if raised else FIRST_VERSIONS[kind]
 
 
 def file_digest(path: Path) -> str:
@@ -28,31 +34,37 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:16]
 
 
-def source_files(name: str) -> list[Path]:
-    folder = PACKAGE / name
-    if not folder.is_dir():
-        return [folder.with_suffix(".py")]
-    return sorted(p for p in folder.rglob("*") if p.suffix in (".py", ".html", ".css"))
-
-
-def text_digest(paths: list[Path]) -> str:
-    """Read as text, so that a checkout with Windows line ends has the same hash."""
-    return digest([path.read_text(encoding="utf-8") for path in paths])
-
-
-def code_digest(names: tuple[str, ...]) -> str:
-    return text_digest([path for name in names for path in source_files(name)])
-
-
 def content_digest(path: Path) -> str:
-    """Hash a user's file or folder. It is read again only if a name, size or time has changed."""
-    inside = (
-        Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names
-    )
-    files = sorted(filter(Path.is_file, inside)) if path.is_dir() else [path]
-    listing = [(str(file), (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
-    known = state() / "hashes" / f"{digest(listing)}.json"
-    if not known.exists():
-        contents = [(file.relative_to(path).as_posix(), file_digest(file)) for file in files]
-        write_json(known, {"digest": digest(contents)})
+    """Hash a user's file, or the names and contents of the files in a folder."""
+    files = sorted(_visible_files(path)) if path.is_dir() else [path]
+
+    def compute() -> str:
+        return digest([(file.relative_to(path).as_posix(), file_digest(file)) for file in files])
+
+    return remembered("content", files, compute)
+
+
+def _visible_files(folder: Path, above: frozenset[Path] = frozenset()) -> list[Path]:
+    # A link can lead back to a folder that holds it.
+    if (real := folder.resolve()) in above:
+        return []
+    files: list[Path] = []
+    for entry in os.scandir(folder):
+        if not is_hidden(entry.name):
+            files += _visible_files(Path(entry), above | {real}) if entry.is_dir() else []
+            files += [Path(entry)] if entry.is_file() else []
+    return files
+
+
+def remembered(
+    kind: str, files: list[Path], compute: Callable[[], Any], afresh: bool = False
+) -> Any:
+    """Return what `compute` gave for these files, unless one has been touched since."""
+    listing = [
+        (str(file), (stat := file.stat()).st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+        for file in files
+    ]
+    known = state() / "hashes" / f"{digest(kind, listing)}.json"
+    if afresh or not known.exists():
+        write_json(known, {"digest": compute()})
     return read_json(known)["digest"]

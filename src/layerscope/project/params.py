@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import ValidationError
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from layerscope.errors import LayerscopeError
@@ -12,10 +13,23 @@ from layerscope.project.paths import PARAMS
 from layerscope.project.schema import Params
 
 
+class _TypedNumbers(SafeConstructor):
+    """Gives numbers that remember how they were typed, for the keys that take text."""
+
+    def construct_object(self, node: Any, deep: bool = False) -> Any:
+        value = super().construct_object(node, deep)
+        if type(value) in (int, float) and node.value != str(value):
+            return type("Typed", (type(value),), {"typed": node.value})(value)
+        return value
+
+
 def read_yaml(path: Path, keep_comments: bool = False) -> Any:
     """Read YAML 1.2, as DVC does: `1e-3` is a number and `no` is text."""
+    yaml = YAML(typ="rt" if keep_comments else "safe", pure=True)
+    if not keep_comments:
+        yaml.Constructor = _TypedNumbers
     try:
-        return YAML(typ="rt" if keep_comments else "safe", pure=True).load(path.read_bytes())
+        return yaml.load(path.read_bytes())
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         # It comes with text pasted from a web page, and looks like any other space.

@@ -12,6 +12,11 @@ STAMPS = RESULTS / "stamps"
 TRACKED = RESULTS / "tracked.json"
 REPORTS = Path("reports")
 INDEX = "index.json"
+OUTCOME = "outcome.json"
+PROVENANCE = "provenance.json"
+FAILURE = "failure.json"
+WEIGHTS = "weights.safetensors"
+FEATURES = "features.npz"
 
 
 def root() -> Path:

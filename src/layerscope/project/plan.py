@@ -2,15 +2,14 @@
 
 import math
 from dataclasses import asdict, dataclass
-from functools import cache
 from typing import Any
 
 from layerscope.errors import LayerscopeError
-from layerscope.project.fingerprints import TRAINING_CODE, code_digest, digest
+from layerscope.project.fingerprints import digest, version_key
 from layerscope.project.prepared import Prepared
 from layerscope.project.schema import Cell, Montavon, Sweep
 from layerscope.project.trials import Trial
-from layerscope.training.settings import MontavonSettings, PlainSettings, Settings
+from layerscope.training.settings import MontavonSettings, PlainSettings, Settings, versions_of
 
 PAPER_STEPS, PAPER_RATE = 120_000, 0.25
 FAST_EPOCHS = 16
@@ -22,11 +21,6 @@ class Job:
     trial: Trial
     settings: Settings
     data: Prepared
-
-
-@cache
-def training_code() -> str:
-    return code_digest(TRAINING_CODE)
 
 
 def rectified_channels(width: int, degree: float) -> int:
@@ -104,9 +98,11 @@ def plain_job(
         study="oyallon",
         fingerprint=_fingerprint(settings, data),
         group=name,
-        group_key=digest(name, shared, prepared[sweep.data].content_hash, training_code()),
+        group_key=digest(
+            name, shared, prepared[sweep.data].content_hash, version_key("training", {})
+        ),
         data=cell.data,
-        params=params,
+        params=params | _raised_versions(settings),
         searched=searched,
     )
     return Job(trial, settings, data)
@@ -143,9 +139,9 @@ def montavon_job(study: Montavon, settings: MontavonSettings, data: Prepared) ->
         study="montavon",
         fingerprint=_fingerprint(settings, data),
         group="montavon",
-        group_key=digest("montavon", shared, data.content_hash, training_code()),
+        group_key=digest("montavon", shared, data.content_hash, version_key("training", {})),
         data=study.data,
-        params=params,
+        params=params | _raised_versions(settings),
     )
     return Job(trial, settings, data)
 
@@ -165,7 +161,15 @@ def check_fits_montavon(study: Montavon, data: Prepared) -> None:
 
 
 def _fingerprint(settings: Settings, data: Prepared) -> str:
-    return digest(asdict(settings), data.content_hash, training_code())
+    return digest(
+        asdict(settings), data.content_hash, version_key("training", versions_of(settings))
+    )
+
+
+def _raised_versions(settings: Settings) -> dict[str, str]:
+    """As a parameter, so that a report keeps runs of different versions apart."""
+    raised = [f"{name} {number}" for name, number in versions_of(settings).items() if number != 1]
+    return {"version": ", ".join(raised)} if raised else {}
 
 
 def _epochs(count: int) -> str:

@@ -13,7 +13,6 @@ from layerscope.files import atomic
 from layerscope.project.params import read_yaml
 from layerscope.project.paths import PARAMS, PREPARED, REPORTS, RESULTS
 
-# In a checkout its files are links to the project's own, and a wheel holds their content.
 TEMPLATE = Path(__file__).with_name("template")
 TEMPLATE_FILES = {
     "pipeline.yaml": "dvc.yaml",
@@ -80,4 +79,7 @@ def create_project(folder: Path, preset: str) -> None:
     for name, content in contents.items():
         with atomic(folder / name) as partial:
             partial.write_bytes(content)
-    subprocess.run(["git", "init", "--quiet", str(folder)], check=True)
+    # It exits with 1 inside a repository that would track the project.
+    ignored = subprocess.run(["git", "check-ignore", "dvc.yaml"], cwd=folder, capture_output=True)
+    if ignored.returncode != 1:
+        subprocess.run(["git", "init", "--quiet"], cwd=folder, check=True)

@@ -46,13 +46,30 @@ def _whole_groups(depth: int) -> int:
     return depth
 
 
+def _as_typed(value: Any) -> Any:
+    """The layer `0.10` is not the layer `0.1`, though YAML reads both as one number."""
+    return getattr(value, "typed", value)
+
+
+def _names_of_one_kind(named: Any) -> Any:
+    numbers = (
+        [name for name in named if not isinstance(name, str)] if isinstance(named, dict) else []
+    )
+    # DVC sorts the names, and fails on a mixture.
+    if 0 < len(numbers) < len(named or ()):
+        raise ValueError(f"put the name {_as_typed(numbers[0])} in quotes, so that it is text")
+    return named
+
+
+Text = Annotated[str, BeforeValidator(_as_typed)]
+Named = BeforeValidator(_names_of_one_kind)
 Listed = BeforeValidator(_as_list)
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_boolean)]
 Rate = Annotated[Number, Field(gt=0)]
 Count = Annotated[int, Field(ge=1, le=10**8), BeforeValidator(_not_boolean)]
 Seed = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_not_boolean)]
 Probes = Annotated[list[str], Listed, AfterValidator(_known_probes)]
-DataName = Annotated[str, Field(pattern=r"^\w[\w.-]*$")]
+DataName = Annotated[str, Field(pattern=r"^\w[\w.-]*$"), BeforeValidator(_as_typed)]
 
 
 class Section(BaseModel):
@@ -73,7 +90,7 @@ class Section(BaseModel):
 class Cell(Section):
     """One trial of the plain network."""
 
-    data: str = "mnist5k"
+    data: Text = "mnist5k"
     recipe: Literal["fast", "paper"] = "fast"
     epochs: Count | None = None
     steps: Count | None = None
@@ -135,14 +152,15 @@ class Sweep(Cell):
 
     def grid_cells(self) -> list[Cell]:
         axes = self.grid | ({"seed": self.seeds} if self.seeds else {})
-        if math.prod(map(len, axes.values())) > MAX_TRIALS:
-            raise ValueError(f"the grid has more than {MAX_TRIALS:,} cells")
-        product = itertools.product(*axes.values()) if self.grid or not self.cells else []
-        crossed = [dict(zip(axes, values, strict=True)) for values in product]
+        crossed = math.prod(map(len, axes.values())) if self.grid or not self.cells else 0
         # Beside a grid, single cells are not repeated.
         seeds = [{"seed": seed} for seed in (self.seeds[:1] if self.grid else self.seeds)] or [{}]
+        if (count := crossed + len(self.cells) * len(seeds)) > MAX_TRIALS:
+            raise ValueError(f"it has {count:,} cells, and the limit is {MAX_TRIALS:,}")
+        product = itertools.product(*axes.values()) if crossed else []
+        grid = [dict(zip(axes, values, strict=True)) for values in product]
         single = [seed | changes for changes in self.cells for seed in seeds]
-        return [self.cell(changes) for changes in crossed + single]
+        return [self.cell(changes) for changes in grid + single]
 
     def corner_cells(self) -> list[Cell]:
         """Every cell of a grid; for TPE, a cell for each choice and each end of a range."""
@@ -173,7 +191,7 @@ class Sweep(Cell):
 
 
 class Montavon(Section):
-    data: str = "mnist5k"
+    data: Text = "mnist5k"
     networks: Annotated[list[Literal["mlp", "pmlp", "cnn"]], Listed] = ["mlp", "pmlp", "cnn"]
     trainings: Annotated[list[Literal["none", "alternate", "target"]], Listed] = [
         "none",
@@ -188,15 +206,15 @@ class Montavon(Section):
 
 
 class Source(Section):
-    path: str | None = None
+    path: Text | None = None
     size: Annotated[Count, Field(le=4096)] | None = None
 
 
 class Model(Section):
     model: str
-    data: str
-    weights: str | None = None
-    layers: Annotated[list[str], Listed] | None = None
+    data: Text
+    weights: Text | None = None
+    layers: Annotated[list[Text], Listed] | None = None
     pool: Literal["mean", "flatten", "cls"] = "mean"
 
 
@@ -218,11 +236,11 @@ class Execution(Section):
 
 class Params(Section):
     studies: Annotated[list[Literal["oyallon", "montavon"]], Listed] = []
-    sweeps: dict[str, Sweep] = {}
+    sweeps: Annotated[dict[Text, Sweep], Named] = {}
     montavon: Montavon = Montavon()
     probes: Probing = Probing()
     data: dict[DataName, Source] = {}
-    models: dict[str, Model] = {}
+    models: Annotated[dict[Text, Model], Named] = {}
     device: Literal["auto", "cpu", "cuda"] = "auto"
     sweep: Execution = Execution()
 

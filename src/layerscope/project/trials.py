@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import read_json
-from layerscope.project.paths import INDEX, RESULTS
+from layerscope.project.manifests import md5, read_manifest
+from layerscope.project.paths import FEATURES, INDEX, RESULTS, WEIGHTS
 
 if TYPE_CHECKING:
     from torch import nn
@@ -17,10 +18,6 @@ if TYPE_CHECKING:
     from layerscope.runs import Study
 
 STAGE_OF_STUDY = {"oyallon": "sweep", "montavon": "train", "model": "features"}
-OUTCOME = "outcome.json"
-PROVENANCE = "provenance.json"
-WEIGHTS = "weights.safetensors"
-FEATURES = "features.npz"
 
 
 @dataclass(frozen=True)
@@ -64,10 +61,9 @@ def load_network(name: str, project: str | Path = ".") -> nn.Module:
     from layerscope.networks.weights import read_network
 
     trial = _named(name, Path(project), "sweep", "train")
-    path = Path(project) / RESULTS / trial.stage / trial.fingerprint / WEIGHTS
-    if not path.exists():
-        raise LayerscopeError(f"{name} has no weights: it failed or was pruned.")
-    return read_network(path)
+    return read_network(
+        _checked(Path(project) / RESULTS / trial.stage / trial.fingerprint, WEIGHTS, name)
+    )
 
 
 def load_features(name: str, project: str | Path = ".") -> Features:
@@ -78,7 +74,18 @@ def load_features(name: str, project: str | Path = ".") -> Features:
     fingerprint = read_index("features", Path(project))["of_trial"].get(trial.fingerprint)
     if not fingerprint:
         raise LayerscopeError(f"{name} has no features: it failed or was pruned.")
-    return read_features(Path(project) / RESULTS / "features" / fingerprint / FEATURES)
+    return read_features(
+        _checked(Path(project) / RESULTS / "features" / fingerprint, FEATURES, name)
+    )
+
+
+def _checked(folder: Path, file: str, name: str) -> Path:
+    hashes = read_manifest(folder, upgrade=False)
+    if hashes and file not in hashes:
+        raise LayerscopeError(f"{name} has no {Path(file).stem}: it failed or was pruned.")
+    if not hashes or md5(folder / file) != hashes[file]:
+        raise LayerscopeError(f"{folder / file} is damaged or missing. `dvc repro` restores it.")
+    return folder / file
 
 
 def _named(name: str, project: Path, *stages: str) -> Trial:

@@ -103,7 +103,7 @@ def ordered_colours(count: int) -> list[str]:
 def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
     """Return evenly spaced positions, the first and the last among them."""
     step = max(math.ceil((count - 1) / (most - 1)), 1)
-    return [*range(0, count - 1 - step // 2, step), count - 1]
+    return [*range(0, count - 1 - step // 2, step), count - 1] if count else []
 
 
 def layer_axis(layers: Sequence[str], most: int = MOST_LABELS) -> Axis:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
+from itertools import chain, count
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -32,8 +33,32 @@ def sharing(*names: str) -> Callable[[Run], tuple[Any, ...]]:
     return lambda run: tuple(run.params.get(name) for name in names)
 
 
+def differing_only_in(*free: str) -> Callable[[Run], str]:
+    """Every other parameter counts, so a setting that is added later can never be overlooked."""
+    return lambda run: repr(sorted(item for item in run.params.items() if item[0] not in free))
+
+
+def named_apart(groups: Iterable[list[Run]], name: Callable[[Run], str]) -> dict[str, list[Run]]:
+    """Name each group after its first run. Where names meet, add the parameters that differ."""
+    groups, named = list(groups), {}
+    namesakes = grouped((group[0] for group in groups), name)
+    for group in groups:
+        others, params = namesakes[name(group[0])], group[0].params
+        differing = [
+            f"{'data version' if key == 'data_hash' else key} {value}"
+            for key, value in params.items()
+            if all(run.params.get(key) == value for run in group)
+            and any(other.params.get(key) != value for other in others)
+        ]
+        title = name(group[0]) + (f" ({', '.join(differing)})" if differing else "")
+        numbered = (f"{title} ({number})" for number in count(2))
+        named[next(free for free in chain([title], numbered) if free not in named)] = group
+    return named
+
+
 def is_scored(run: Run, score: str = "test_accuracy") -> bool:
-    return run.status == "complete" and bool(np.isfinite(run.scores.get(score, np.nan)))
+    """A network that was trained to the end keeps its score, even if its probes are lost."""
+    return all(np.isfinite(run.scores.get(name, np.nan)) for name in ("test_accuracy", score))
 
 
 def best_trial(runs: Iterable[Run]) -> Run | None:
@@ -43,13 +68,20 @@ def best_trial(runs: Iterable[Run]) -> Run | None:
 
 
 def sweeps(runs: Iterable[Run]) -> dict[str, list[Run]]:
-    """Return Oyallon's trials by sweep. A name that was used on two data sets is two sweeps."""
-    groups = grouped((run for run in runs if run.study == "oyallon"), sharing("sweep", "dataset"))
-    uses = Counter(sweep for sweep, _ in groups)
-    return {
-        f"{sweep}" if uses[sweep] == 1 else f"{sweep} on {dataset}": trials
-        for (sweep, dataset), trials in groups.items()
-    }
+    """Return Oyallon's trials by sweep. Other data or other shared settings make another one."""
+
+    def setting(run: Run) -> tuple[Any, ...]:
+        probed = sorted(item for item in run.params.items() if item[0].startswith("probes."))
+        return run.group, *sharing("sweep", "dataset", "data_hash")(run), *probed
+
+    def name(run: Run) -> str:
+        sweep, dataset = sharing("sweep", "dataset")(run)
+        return f"{sweep}" if len(datasets[sweep]) == 1 else f"{sweep} on {dataset}"
+
+    trials = [run for run in runs if run.study == "oyallon"]
+    by_name = grouped(trials, lambda run: run.params["sweep"])
+    datasets = {sweep: grouped(own, sharing("dataset")) for sweep, own in by_name.items()}
+    return named_apart(grouped(trials, setting).values(), name)
 
 
 def _one_per_seed(runs: Iterable[Run]) -> list[Run]:
@@ -88,11 +120,11 @@ class Cell(NamedTuple):
 class OyallonCohort:
     """Trials that differ only in architecture and seed."""
 
-    def __init__(self, runs: list[Run], left_out: int = 0) -> None:
+    def __init__(self, name: str, runs: list[Run], left_out: int = 0) -> None:
         self.left_out = left_out  # trials with the same budget and other optimiser settings
         self.params = runs[0].params
         self.dataset = str(self.params["dataset"])
-        self.name = f"{self.dataset}, recipe {self.params['recipe']}, {self.params['budget']}"
+        self.name = name
         self.cells = {
             cell: _one_per_seed(filter(is_scored, trials))
             for cell, trials in sorted(grouped(runs, Cell.of).items())
@@ -161,20 +193,23 @@ def oyallon_cohorts(runs: Iterable[Run]) -> list[OyallonCohort]:
 
     cohorts = []
     oyallon = (run for run in runs if run.study == "oyallon")
-    for trials in grouped(oyallon, sharing("dataset", "data_hash", "recipe", "budget")).values():
+    free = differing_only_in("sweep", "seed", "degree", "steps", *Cell._fields, *OPTIMISER_SETTINGS)
+    title = "{dataset}, recipe {recipe}, {budget}"
+    groups = named_apart(grouped(oyallon, free).values(), lambda run: title.format(**run.params))
+    for name, trials in groups.items():
         settings = grouped(trials, sharing(*OPTIMISER_SETTINGS))
         chosen = max(settings.values(), key=merit)
-        cohorts.append(OyallonCohort(chosen, left_out=len(trials) - len(chosen)))
+        cohorts.append(OyallonCohort(name, chosen, left_out=len(trials) - len(chosen)))
     return sorted(cohorts, key=lambda cohort: -len(cohort.accuracy))
 
 
 class MontavonCohort:
     """Up to nine networks, on the same data and budget."""
 
-    def __init__(self, runs: list[Run]) -> None:
+    def __init__(self, name: str, runs: list[Run]) -> None:
         self.runs = runs
         self.dataset = str(runs[0].params["dataset"])
-        self.name = f"{self.dataset}, {runs[0].params['budget']}"
+        self.name = name
         self.cells = {
             cell: _one_per_seed(run for run in trials if run.status == "complete")
             for cell, trials in grouped(runs, sharing("network", "training")).items()
@@ -198,5 +233,7 @@ class MontavonCohort:
 
 def montavon_cohorts(runs: Iterable[Run]) -> list[MontavonCohort]:
     montavon = (run for run in runs if run.study == "montavon")
-    groups = grouped(montavon, sharing("dataset", "data_hash", "budget")).values()
-    return [MontavonCohort(group) for group in sorted(groups, key=lambda group: -len(group))]
+    groups = grouped(montavon, differing_only_in("network", "training", "seed")).values()
+    largest_first = sorted(groups, key=lambda group: -len(group))
+    named = named_apart(largest_first, lambda run: "{dataset}, {budget}".format(**run.params))
+    return [MontavonCohort(name, group) for name, group in named.items()]

@@ -132,9 +132,14 @@ def _sweep(name: str, trials: list[Run]) -> Section:
         f"Sweep “{name}”",
         f"sweep-{name}",
         headlines,
+        notes=_data_notes(trials),
         charts=list(learning_rate_chart(trials)),
         tables=[sweep_table(trials)],
     )
+
+
+def _data_notes(runs: list[Run]) -> list[str]:
+    return list(dict.fromkeys(note for run in runs for note in run.notes))
 
 
 def _not_drawn(charts: list[Chart], figures: dict[str, str]) -> list[str]:
@@ -189,7 +194,9 @@ def _montavon(cohort: MontavonCohort, drawn: bool) -> Section:
         f"Montavon et al. (2010) on {cohort.name}",
         cohort.name,
         [tally(cohort.runs, "network"), *_no_replication(cohort.dataset, ("mnist",))],
-        notes=list(notes) + (_not_drawn(charts, MONTAVON_FIGURES) if drawn else []),
+        notes=_data_notes(cohort.runs)
+        + list(notes)
+        + (_not_drawn(charts, MONTAVON_FIGURES) if drawn else []),
         verdicts=montavon_verdicts(cohort),
         charts=charts,
         tables=[montavon_table(cohort.runs)],
@@ -277,7 +284,7 @@ def _profile(name: str, run: Run) -> Section:
         return section
     curves = Curves(run.results)
     section.findings += findings(run.results, run.baseline)
-    section.notes += run.results.notes + undefined_metrics(run.results)
+    section.notes += run.notes + run.results.notes + undefined_metrics(run.results)
     section.charts += profile_charts(curves)
     section.tables = [layer_table(curves)]
     section.samples = hard_samples(run)

@@ -3,26 +3,26 @@
 import json
 from collections import Counter
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from layerscope.files import atomic, write_json
+from layerscope.files import as_json
 from layerscope.reports.cohorts import (
     NETWORKS,
     Cell,
     best_trial,
     is_scored,
     montavon_cohorts,
+    named_apart,
     sweeps,
 )
 from layerscope.reports.content import Section
 from layerscope.reports.curves import Curves
 from layerscope.reports.findings import leading_accuracy
 from layerscope.reports.verdicts import OUTCOMES
-from layerscope.results import write_csv
+from layerscope.results import as_csv
 from layerscope.runs import Run
 
 ACCURACY_COLUMNS = ["run", "width", "degree", "test_accuracy"]
@@ -31,13 +31,12 @@ RUN_COLUMNS = ["run", "study", "status", "reason"]
 MOST_MODEL_METRICS = 20
 
 
-def write_exports(runs: list[Run], sections: list[Section], folder: Path) -> None:
+def exports(runs: list[Run], sections: list[Section]) -> dict[str, bytes]:
     trials = [run for run in runs if run.study == "oyallon" and is_scored(run)]
     accuracies = [
         (run.name, Cell.of(run).width, Cell.of(run).degree, run.scores["test_accuracy"])
         for run in sorted(trials, key=Cell.of)
     ]
-    write_csv(folder / "plots/accuracy.csv", pd.DataFrame(accuracies, columns=ACCURACY_COLUMNS))
 
     depth, described = [], []
     for run in runs:
@@ -54,20 +53,21 @@ def write_exports(runs: list[Run], sections: list[Section], folder: Path) -> Non
             row |= {f"last_{name}": value for name, value in last}
         identity = run.name, run.study, run.status, run.reason
         described.append(row | dict(zip(RUN_COLUMNS, identity, strict=True)))
-    write_csv(folder / "plots/depth.csv", pd.DataFrame(depth, columns=DEPTH_COLUMNS))
     columns = list(dict.fromkeys([*RUN_COLUMNS, *(name for row in described for name in row)]))
-    # As objects, so that a width stays 32, not 32.0, in a column with gaps.
-    write_csv(folder / "runs.csv", pd.DataFrame(described, columns=columns, dtype=object))
-
     verdicts = [
         {"scope": section.title, **asdict(verdict)}
         for section in sections
         for verdict in section.verdicts
     ]
-    write_json(folder / "verdicts.json", {"verdicts": verdicts})
-    # Not `write_json`: DVC would show its format number as a metric.
-    with atomic(folder / "metrics.json") as partial:
-        partial.write_text(json.dumps(_metrics(runs, sections), indent=1) + "\n")
+    return {
+        "plots/accuracy.csv": as_csv(pd.DataFrame(accuracies, columns=ACCURACY_COLUMNS)),
+        "plots/depth.csv": as_csv(pd.DataFrame(depth, columns=DEPTH_COLUMNS)),
+        # As objects, so that a width stays 32, not 32.0, in a column with gaps.
+        "runs.csv": as_csv(pd.DataFrame(described, columns=columns, dtype=object)),
+        "verdicts.json": as_json({"verdicts": verdicts}),
+        # Not `as_json`: DVC would show its format number as a metric.
+        "metrics.json": (json.dumps(_metrics(runs, sections), indent=1) + "\n").encode(),
+    }
 
 
 def _metrics(runs: list[Run], sections: list[Section]) -> dict[str, Any]:
@@ -80,9 +80,9 @@ def _metrics(runs: list[Run], sections: list[Section]) -> dict[str, Any]:
         for network in NETWORKS:
             if seeds := list(filter(is_scored, cohort.seeds(network, "target"))):
                 metrics[network] = {"test_accuracy": _mean_accuracy(seeds)}
-    models = [(run.name, run.results) for run in runs if run.study == "model" and run.results]
-    for name, results in models[:MOST_MODEL_METRICS]:
-        if leading := leading_accuracy(Curves(results)):
+    models = [[run] for run in runs if run.study == "model" and run.results]
+    for name, (run,) in named_apart(models[:MOST_MODEL_METRICS], lambda run: run.name).items():
+        if run.results and (leading := leading_accuracy(Curves(run.results))):
             best = {"best_layer_accuracy": round(leading[2].mean, 5)}
             metrics.setdefault("models", {})[name] = best
     if outcomes := [verdict.outcome for section in sections for verdict in section.verdicts]:

@@ -1,15 +1,18 @@
 """The report as one self-contained page, as a notebook fragment, and as a folder of files."""
 
 import base64
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import jinja2
 
-from layerscope.files import atomic, read_json, write_json
+from layerscope.files import as_bytes, as_json
+from layerscope.outputs import FIGURE_INDEX, earlier_figures, replace_output
 from layerscope.reports.content import Section, lone_profile, sections, tally
 from layerscope.reports.drawing import chart_files, panel_svg
-from layerscope.reports.exports import write_exports
+from layerscope.reports.exports import exports
 from layerscope.reports.verdicts import OUTCOMES
 from layerscope.runs import Run
 
@@ -20,19 +23,23 @@ def render_report(runs: list[Run]) -> str:
 
 def render_fragment(run: Run) -> str:
     """Return one run's profile as an element whose styles touch nothing outside it."""
-    return _templates().get_template("fragment.html").render(section=lone_profile(run))
+    return _render("fragment.html", section=lone_profile(run))
 
 
-def write_report(runs: list[Run], folder: Path) -> None:
-    """Write `report.html`, its figures and its numbers. Other files in `folder` stay."""
-    folder, content = Path(folder), sections(runs)
-    _write(folder / "report.html", _page(runs, content).encode())
-    _write_figures(content, folder / "figures")
-    write_exports(runs, content, folder)
+def write_report(runs: list[Run], folder: Path, notes: Sequence[str] = ()) -> None:
+    """Replace an earlier report in `folder`. Other files there stay."""
+    content = sections(runs)
+    files = {"report.html": _page(runs, content, notes).encode()}
+    files |= _figures(content) | exports(runs, content)
+    replace_output(folder, files, earlier=earlier_figures(folder))
 
 
-def _page(runs: list[Run], content: list[Section]) -> str:
-    return _templates().get_template("report.html").render(sections=content, summary=tally(runs))
+def _page(runs: list[Run], content: list[Section], notes: Sequence[str] = ()) -> str:
+    return _render("report.html", sections=content, summary=tally(runs), notes=notes)
+
+
+def _render(template: str, **values: Any) -> str:
+    return as_bytes(_templates().get_template(template).render(**values)).decode()
 
 
 @cache
@@ -50,23 +57,12 @@ def _templates() -> jinja2.Environment:
     return templates
 
 
-def _write(path: Path, content: bytes) -> None:
-    with atomic(path) as partial:
-        partial.write_bytes(content)
-
-
-def _write_figures(content: list[Section], folder: Path) -> None:
-    """The index tells an earlier report's figures, which go, from the user's files, which stay."""
-    index = folder / "index.json"
-    earlier = read_json(index).get("figures", {}) if index.exists() else {}
-    figures = {}
+def _figures(content: list[Section]) -> dict[str, bytes]:
+    files, captions = {}, {}
     for section in content:
         for chart in section.charts:
             for suffix, picture in chart_files(chart, section.title).items():
                 name = f"{chart.name}-{section.slug}.{suffix}"
-                _write(folder / name, picture)
-                figures[name] = f"{section.title}. {chart.title}. {chart.how_to_read}"
-    for path in folder.glob("*"):
-        if path.name in earlier and path.name not in figures:
-            path.unlink()
-    write_json(index, {"figures": figures})
+                files[f"figures/{name}"] = picture
+                captions[name] = f"{section.title}. {chart.title}. {chart.how_to_read}"
+    return files | {FIGURE_INDEX: as_json({"figures": captions})}

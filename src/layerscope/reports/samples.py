@@ -29,7 +29,7 @@ def hard_samples(run: Run) -> list[HardSample]:
         return Sample(name, str(label), run.thumbnails.get(f"{split}/{int(index)}"))
 
     hard = []
-    for row in hardest_samples(run.results).to_dict("records"):
+    for row in hardest_samples(run.results.shareable()).to_dict("records"):
         if row["split"] == "train":
             layers = int(row["boundary_layers"])
             where = "layer" if layers == 1 else f"{layers} layers"

@@ -23,6 +23,7 @@ SETTINGS = {
     "nonlinearity": "Non-linearity",
     "depth": "Depth",
     "seed": "Seed",
+    "version": "Version",
 }
 LAYER_METRICS = {
     "twonn_dimension": "TwoNN",

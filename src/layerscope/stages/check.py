@@ -1,22 +1,29 @@
-"""Refuse bad input before any work, and note the code and files that each stage depends on."""
+"""Refuse bad input before any work, and note what each stage depends on."""
 
-from layerscope.files import write_json
-from layerscope.project.paths import STAMPS, optuna_uri, root
+from layerscope.pipeline.models import model_origin
+from layerscope.project.paths import optuna_uri, root
+from layerscope.project.prepared import data_origin
+from layerscope.project.safeguards import check_nothing_is_lost, keep_out_of_git
 from layerscope.project.schema import Params
-from layerscope.project.stamps import stamps
+from layerscope.project.stamps import write_stamps
 from layerscope.stages import run_stage
 from layerscope.tracking.location import check_reachable, tracking_uri
 
 
 def main(params: Params) -> None:
+    check_nothing_is_lost(params)
     check_reachable(tracking_uri(root()))
     check_reachable(optuna_uri())
     if params.device == "cuda":
         from layerscope.numerics.backend import select_backend
 
         select_backend("cuda")
-    for stage, content in stamps(params).items():
-        write_json(STAMPS / f"{stage}.json", content)
+    sets = {name: data_origin(name, source) for name, source in params.used_data().items()}
+    models = {
+        name: model_origin(name, model, sets[model.data]) for name, model in params.models.items()
+    }
+    keep_out_of_git(params, [file for origin in models.values() for file in origin.get("read", ())])
+    write_stamps({"data": {"sets": sets}, "features": {"models": models}})
 
 
 if __name__ == "__main__":

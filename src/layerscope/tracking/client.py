@@ -1,6 +1,5 @@
 """Opening an MLflow store, and keeping a local one usable when its folder moves."""
 
-import logging
 import os
 import sqlite3
 from collections.abc import Iterator
@@ -31,24 +30,15 @@ def tracking_errors() -> Iterator[None]:
         reason = " ".join(without_credentials(error).split())[:300]
         raise LayerscopeError(f"Tracking failed: {reason}") from None
     except ImportError as error:
+        if "psycopg" not in f"{error} {error.__cause__}":
+            raise
         raise LayerscopeError(
             f"{error.__cause__ or error}. For PostgreSQL, install layerscope's `postgres` extra "
             "and start the URI with postgresql+psycopg://."
         ) from None
 
 
-def configure_mlflow() -> None:
-    # With MLflow's seven retries, each call to a dead server takes four minutes.
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "2")
-    os.environ.setdefault("MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR", "false")
-    # The links that it prints at the end of a run hold the URI's password.
-    os.environ.setdefault("MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT", "true")
-
-
 def connect(uri: str) -> MlflowClient:
-    configure_mlflow()
-    for noisy in ("mlflow.store", "alembic"):
-        logging.getLogger(noisy).setLevel(logging.WARNING)
     check_reachable(uri)
     if path := sqlite_path(uri):
         artifacts = (path.parent / ARTIFACTS).as_uri()
@@ -82,26 +72,22 @@ def experiment_id(client: MlflowClient, project: Path) -> str:
 def _follow_move(database: Path) -> None:
     """MLflow stores absolute artifact paths and has no call to change them."""
     here = database.parent / ARTIFACTS
-    # A database that was copied on its own keeps pointing at the artifacts that it has.
-    if not (here / DEFAULT_EXPERIMENT).exists() and not database.with_name("dvc.yaml").exists():
-        return
-    ours = f"/{ARTIFACTS}/{DEFAULT_EXPERIMENT}"
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        locations = connection.execute("SELECT artifact_location FROM experiments").fetchall()
-        for (location,) in locations:
-            before = location.removesuffix(f"/{DEFAULT_EXPERIMENT}")
-            if not (location.endswith(ours) and before.startswith("file:")):
+        for (old,) in connection.execute("SELECT artifact_location FROM experiments").fetchall():
+            before = Path(local_file_uri_to_path(old))
+            if not before.is_absolute() or before.parent.name != ARTIFACTS or before.parent == here:
                 continue
-            if before == here.as_uri():
-                continue
-            # Experiments that users create beside ours have a plain path, not a URI.
-            for old in (before, local_file_uri_to_path(before)):
+            is_projects = (
+                before.name == DEFAULT_EXPERIMENT and database.with_name("dvc.yaml").exists()
+            )
+            # A database that was copied on its own keeps pointing at the artifacts that it has.
+            if is_projects or (here / before.name).exists():
                 for table, column in (
                     ("experiments", "artifact_location"),
                     ("runs", "artifact_uri"),
                 ):
                     connection.execute(
                         f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                        f"WHERE instr({column}, :old) = 1",
-                        {"old": f"{old}/", "new": f"{here.as_uri()}/"},
+                        f"WHERE instr({column} || '/', :old || '/') = 1",
+                        {"old": old, "new": (here / before.name).as_uri()},
                     )

@@ -6,7 +6,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from layerscope.files import atomic, remove
-from layerscope.tracking.location import SQLITE
+from layerscope.tracking.location import sqlite_uri
 
 
 def ensure_database(path: Path, create: Callable[[str], None]) -> None:
@@ -17,6 +17,6 @@ def ensure_database(path: Path, create: Callable[[str], None]) -> None:
     with FileLock(f"{path}.lock"):
         if not path.exists() or not path.stat().st_size:
             with atomic(path) as partial:
-                create(SQLITE + partial.as_posix())
+                create(sqlite_uri(partial))
                 # The journal of a deleted database would be played back into the new one.
                 remove(path.with_name(f"{path.name}-journal"))

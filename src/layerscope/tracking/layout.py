@@ -8,6 +8,9 @@ IMAGES = "layerscope.images"  # set once the run holds thumbnails of the user's 
 GROUP = "layerscope.group"  # the name of the sweep
 TRIAL = "layerscope.trial"  # the fingerprint of a pipeline's trial
 OUTCOME = "layerscope.outcome"  # the hash of its weights and scores, set once they are logged
+PROBES_FAILED = "layerscope.probes_failed"  # why, in place of the results
+# JSON with the notes on a trial's data and the probes' settings, which its fingerprint leaves out.
+CONTEXT = "layerscope.context"
 
 RESULTS_FOLDER = "probes"
 BASELINE_FOLDER = "baseline"

@@ -1,4 +1,4 @@
-"""Which MLflow store is meant, and whether it answers. This is quick to import."""
+"""Which MLflow store is meant, and whether it answers. It does not import MLflow."""
 
 import os
 import socket
@@ -8,6 +8,8 @@ from ssl import SSLError
 from urllib.error import URLError
 from urllib.parse import unquote, urlsplit
 from urllib.request import urlopen
+
+from sqlalchemy import URL, make_url
 
 from layerscope.errors import LOGIN, LayerscopeError, without_credentials
 
@@ -22,7 +24,8 @@ def resolve_uri(uri: str, folder: Path) -> str:
     MLflow repeats the URI in its messages and logs, so the login must not stay in it.
     """
     if uri.startswith(SQLITE):
-        return SQLITE + (folder / uri.removeprefix(SQLITE)).as_posix()
+        url = make_url(uri)
+        return url.set(database=(folder / str(url.database)).as_posix()).render_as_string()
     if "://" not in uri and not uri.startswith("databricks"):
         raise LayerscopeError(
             f"{without_credentials('://' + uri)[3:]!r} is not a tracking URI. "
@@ -42,7 +45,12 @@ def tracking_uri(folder: Path, given: str | None = None) -> str:
 
 
 def sqlite_path(uri: str) -> Path | None:
-    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
+    return Path(str(make_url(uri).database)).absolute() if uri.startswith(SQLITE) else None
+
+
+def sqlite_uri(path: Path) -> str:
+    """In a URI, the `%`, `?` and `#` of a folder's name mean something else."""
+    return URL.create("sqlite", database=path.as_posix()).render_as_string()
 
 
 def check_reachable(uri: str) -> None:

@@ -1,17 +1,19 @@
 """Getting runs back out of MLflow, which is all that a report reads."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import cast
+from typing import TypeVar, cast
 
 import numpy as np
 from mlflow import MlflowClient
 from mlflow.entities import Run as Tracked
 from mlflow.entities import ViewType
+from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.store.entities import PagedList
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from layerscope.errors import LayerscopeError, did_you_mean
@@ -19,8 +21,10 @@ from layerscope.files import check_format
 from layerscope.results import ProbeResults
 from layerscope.runs import Run, Study
 from layerscope.tracking import layout
+from layerscope.tracking.location import check_reachable
 from layerscope.tracking.writing import is_local
 
+Item = TypeVar("Item")
 PARALLEL_DOWNLOADS = 8
 WITHOUT_SAMPLES = ("metrics.csv", "profile.json", "provenance.json")
 
@@ -29,12 +33,16 @@ def search(
     client: MlflowClient, experiments: list[str], where: str, view: int = ViewType.ACTIVE_ONLY
 ) -> Iterator[Tracked]:
     """Yield every match, oldest first."""
+    order = ["attributes.start_time ASC"]
+    return _pages(
+        lambda token: client.search_runs(experiments, where, view, order_by=order, page_token=token)
+    )
+
+
+def _pages(ask: Callable[[str | None], PagedList[Item]]) -> Iterator[Item]:
     token = None
     while True:
-        page = client.search_runs(
-            experiments, where, view, order_by=["attributes.start_time ASC"], page_token=token
-        )
-        yield from page
+        yield from (page := ask(token))
         if not (token := page.token):
             return
 
@@ -46,7 +54,8 @@ def fetch_runs(
 
     A sweep's name or id selects its trials.
     """
-    experiments = {found.name: found.experiment_id for found in client.search_experiments()}
+    every = _pages(lambda token: client.search_experiments(page_token=token))
+    experiments = {found.name: found.experiment_id for found in every}
     if experiment and experiment not in experiments:
         raise LayerscopeError(
             f"There is no experiment {experiment!r}. {did_you_mean(experiment, experiments)}"
@@ -89,26 +98,37 @@ def _read(client: MlflowClient, tracked: Tracked) -> Run:
     summary = json.loads(tags[layout.SUMMARY])
     check_format(summary.pop("format"), Path(f"Run {info.run_id}"))
     run = Run(str(info.run_name), cast(Study, tags[layout.STUDY]), **summary)
+    context = json.loads(tags.get(layout.CONTEXT, "{}"))
+    run.params, run.notes = run.params | context.get("params", {}), context.get("notes", [])
+    run.group = tags.get(layout.TRIAL, "").partition("-")[0]
     if run.status == "running" and info.status != "RUNNING":
         run.status, run.reason = "missing", "its training was interrupted"
-    if layout.PROBES not in tags:
-        return run
-    with TemporaryDirectory() as downloads:
-        folder = _artifacts(client, tracked, Path(downloads))
-        if not (folder / layout.RESULTS_FOLDER).is_dir():
-            run.status, run.reason = "missing", "its artifacts are not where MLflow says"
-            return run
-        # Only a model's page shows samples, and they are by far the largest file.
-        run.results = ProbeResults.load(folder / layout.RESULTS_FOLDER, run.study == "model")
-        if (folder / layout.BASELINE_FOLDER).is_dir():
-            run.baseline = ProbeResults.load(folder / layout.BASELINE_FOLDER, with_samples=False)
-        if (folder / layout.RECEPTIVE_FIELDS).exists():
-            run.receptive_fields = np.load(folder / layout.RECEPTIVE_FIELDS)
-        run.thumbnails = {
-            f"{png.parent.name}/{png.stem}": png.read_bytes()
-            for png in sorted((folder / layout.THUMBNAILS_FOLDER).glob("*/*.png"))
-        }
+    if layout.PROBES_FAILED in tags:
+        run.status, run.reason = "failed", f"Its probes failed. {tags[layout.PROBES_FAILED]}"
+    elif layout.PROBES in tags:
+        with TemporaryDirectory() as downloads:
+            try:
+                _read_artifacts(run, _artifacts(client, tracked, Path(downloads)))
+            except LayerscopeError:
+                raise
+            except (MlflowException, OSError, ValueError, KeyError, EOFError):
+                # A server that has gone away is an error, and not a thousand lost artifacts.
+                check_reachable(client.tracking_uri)
+                run.status, run.reason = "missing", "its artifacts are lost or damaged"
     return run
+
+
+def _read_artifacts(run: Run, folder: Path) -> None:
+    # Only a model's page shows samples, and they are by far the largest file.
+    run.results = ProbeResults.load(folder / layout.RESULTS_FOLDER, run.study == "model")
+    if (folder / layout.BASELINE_FOLDER).is_dir():
+        run.baseline = ProbeResults.load(folder / layout.BASELINE_FOLDER, with_samples=False)
+    if (folder / layout.RECEPTIVE_FIELDS).exists():
+        run.receptive_fields = np.load(folder / layout.RECEPTIVE_FIELDS)
+    run.thumbnails = {
+        f"{png.parent.name}/{png.stem}": png.read_bytes()
+        for png in sorted((folder / layout.THUMBNAILS_FOLDER).glob("*/*.png"))
+    }
 
 
 def _artifacts(client: MlflowClient, tracked: Tracked, downloads: Path) -> Path:

@@ -70,7 +70,7 @@ def log_results(client: MlflowClient, info: RunInfo, run: Run, with_images: bool
             if results is not None:
                 prefix = "" if results is run.results else "untrained/"
                 log(client, info, _headlines(results, prefix))
-                (results if with_images else results.without_sources()).save(Path(name, part))
+                results.shareable(name_files=with_images).save(Path(name, part))
         for key, png in run.thumbnails.items() if with_images else ():
             path = Path(name, layout.THUMBNAILS_FOLDER, f"{key}.png")
             path.parent.mkdir(parents=True, exist_ok=True)

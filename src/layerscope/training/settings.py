@@ -31,3 +31,24 @@ class MontavonSettings:
 
 
 Settings = PlainSettings | MontavonSettings
+
+
+# Raise a number when that network or recipe would train to other weights than before. That
+# retrains the trials which use it, and no others. tests/test_versions.py notices such a change.
+VERSIONS = {
+    "network plain": 1,
+    "network mlp": 1,
+    "network pmlp": 1,
+    "network cnn": 1,
+    "recipe fast": 1,
+    "recipe paper": 1,
+    "recipe montavon": 1,
+}
+
+
+def versions_of(settings: Settings) -> dict[str, int]:
+    if isinstance(settings, PlainSettings):
+        used = "network plain", f"recipe {settings.recipe}"
+    else:
+        used = f"network {settings.network}", "recipe montavon"
+    return {name: VERSIONS[name] for name in used}

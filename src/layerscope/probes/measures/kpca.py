@@ -20,7 +20,7 @@ class KernelAnalysis(Probe):
         fit = sample_rows(study.labels.train, FIT_ROWS, study.seed)
         test = sample_rows(study.labels.test, TEST_ROWS, study.seed)
         if len(fit) + len(test) < len(study.labels.train) + len(study.labels.test):
-            study.notes.append(
+            self.notes.append(
                 f"The kernel analysis uses a stratified sample of {len(fit):,} fitting and "
                 f"{len(test):,} test rows (seed {study.seed})."
             )

@@ -16,7 +16,7 @@ class Linear(Probe):
         model = fit_logistic(backend, rows, layer.train_labels, layer.classes)
         if not model.converged:
             name = self.study.names[layer.position]
-            self.study.notes.append(f"The linear fit of layer {name!r} hit its limit of steps.")
+            self.notes.append(f"The linear fit of layer {name!r} hit its limit of steps.")
 
         def predict(block: slice) -> Array:
             scores = layer.scaling(layer.test[block]) @ model.weights[:, :-1].T

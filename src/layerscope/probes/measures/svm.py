@@ -35,7 +35,7 @@ class GaussianSvm(Probe):
         svm = fit_svm(layer.backend, layer.train, self.study.labels.train, layer.scaling, self.c)
         if not svm.converged:
             name = self.study.names[layer.position]
-            self.study.notes.append(f"The SVM of layer {name!r} stopped short of its tolerance.")
+            self.notes.append(f"The SVM of layer {name!r} stopped short of its tolerance.")
         yield from accuracy("svm_accuracy", predict_svm(layer.backend, svm, layer.test), layer)
         yield Value("svm_support_vectors", len(svm.vectors))
 
@@ -45,7 +45,7 @@ class GaussianSvm(Probe):
         fitting = max(round(len(labels) * (1 - HELD_OUT)), len(study.labels.classes))
         fit, held = stratified_split(labels, [fitting], study.seed)
         if not len(held):
-            study.notes.append("The SVM uses C = 1: no training row could be held out to pick it.")
+            self.notes.append("The SVM uses C = 1: no training row could be held out to pick it.")
             return 1.0
         rows = study.rows("train", middle)
         fit_rows, held_rows = rows[backend.asarray(fit)], rows[backend.asarray(held)]
@@ -56,7 +56,7 @@ class GaussianSvm(Probe):
             return np.sum(backend.to_host(predict_svm(backend, svm, held_rows)) == labels[held])
 
         c = max(C_CHOICES, key=correct)
-        study.notes.append(
+        self.notes.append(
             f"The SVM uses C = {c:g}, picked on {len(held):,} held-out training rows "
             f"of layer {study.names[middle]!r}."
         )

@@ -1,0 +1,100 @@
+"""Stored results are keyed by versions, so what a version computes must never change.
+
+If a test here fails and the change is meant, raise the version that it names. Then
+`python -m tests.test_versions` adds the new numbers to golden.json, and replaces no others.
+"""
+
+import json
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+import torch
+
+import layerscope
+from layerscope.datasets.image_set import ImageSet
+from layerscope.pipeline.models import CAPTURE_VERSION
+from layerscope.probes.names import PROBE_NAMES
+from layerscope.probes.run import probe_classes
+from layerscope.training.montavon import train_montavon
+from layerscope.training.oyallon import train_plain
+from layerscope.training.settings import VERSIONS, MontavonSettings, PlainSettings, versions_of
+from tests.projects import stripes
+
+GOLDEN = Path(__file__).with_name("golden.json")
+IMAGES = ImageSet("stripes", list("abc"), *stripes(96), *stripes(12, 1), flips=True)
+INPUTS = torch.tensor(IMAGES.test_images) / 255
+
+
+def trained(train, settings):
+    # Only some processors have bfloat16.
+    with TemporaryDirectory() as work, patch("torch.cpu._is_avx512_bf16_supported", lambda: False):
+        outcome = train(settings, IMAGES, torch.device("cpu"), Path(work), lambda *_: None)
+    with torch.no_grad():
+        return [*outcome.curves["train_loss"], *outcome.network.eval()(INPUTS[:2]).flatten()]
+
+
+def probed(name):
+    pixels, labels = stripes(150)
+    rows = pixels.reshape(150, -1).astype(float)
+    layers = {"corner": rows[:, :4], "strip": rows[:, 10:30]}
+    train, test = ({k: v[part] for k, v in layers.items()} for part in (np.s_[:99], np.s_[99:]))
+    table = layerscope.probe_arrays(train, labels[:99], test, labels[99:], probes=[name]).table
+    # Errors on many components of so few rows have no unique minimum.
+    table = table[~table["metric"].str.startswith("kpca") | (table["x"] <= 2)]
+    return list(table.groupby(["metric", "layer"])["value"].mean())
+
+
+def captured():
+    model = torch.nn.Sequential(torch.nn.AvgPool2d(3), torch.nn.Tanh())
+    data = INPUTS, IMAGES.test_labels
+    pooled = (
+        layerscope.extract(model, data, layers="1", pool=pool)[0]["1"]
+        for pool in ("mean", "flatten")
+    )
+    return [value for rows in pooled for value in rows[0]]
+
+
+def cases():
+    plain = [
+        PlainSettings(recipe, 3, 32, 0.01, 0, 4, 3, nonlinearity, 7, 0)
+        for recipe, nonlinearity in (("fast", "relu"), ("paper", "relu"), ("fast", "signed_sqrt"))
+    ]
+    # Its slope at zero magnifies rounding, so one step is all that can be compared.
+    plain[2] = PlainSettings("fast", 1, 32, 1e-4, 0, 4, 4, "signed_sqrt", 7, 0)
+    for settings in plain:
+        yield (
+            f"{versions_of(settings)}, {settings.nonlinearity}",
+            partial(trained, train_plain, settings),
+        )
+    for network, training in (("mlp", "target"), ("pmlp", "target"), ("cnn", "alternate")):
+        settings = MontavonSettings(network, training, 2, 32, (0.03,), 1, 0)
+        yield f"{versions_of(settings)}", partial(trained, train_montavon, settings)
+    for name, kind in zip(PROBE_NAMES, probe_classes(PROBE_NAMES), strict=True):
+        yield f"probe {name}: {kind.version}", partial(probed, name)
+    yield f"capture: {CAPTURE_VERSION}", captured
+
+
+CASES = dict(cases())
+
+
+@pytest.mark.parametrize("version", CASES)
+def test_a_version_computes_what_it_always_did(version):
+    expected = json.loads(GOLDEN.read_bytes())[version]
+    np.testing.assert_allclose(CASES[version](), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_every_network_and_recipe_has_a_case():
+    assert [name for name in VERSIONS if name not in " ".join(CASES)] == []
+
+
+if __name__ == "__main__":
+    known = json.loads(GOLDEN.read_bytes())
+    numbers = {
+        name: known.get(name) or [float(f"{v:.6g}") for v in CASES[name]()] for name in CASES
+    }
+    lines = (f" {json.dumps(name)}: {json.dumps(values)}" for name, values in numbers.items())
+    GOLDEN.write_text("{\n" + ",\n".join(lines) + "\n}\n")
