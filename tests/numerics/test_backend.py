@@ -4,6 +4,7 @@ import sys
 from functools import reduce
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 
@@ -53,14 +54,18 @@ def test_mistyped_device():
 @pytest.mark.parametrize(
     ("asked", "expected"), [("1", 1), ("2,1", 2), ("64", 4), ("", 4), ("0", 4)]
 )
-def test_threads_respect_every_limit(monkeypatch, tmp_path, asked, expected):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: {0, 1, 2, 3}, raising=False)
+def test_omp_num_threads_can_only_lower_the_threads(monkeypatch, asked, expected):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 4)
     monkeypatch.setenv("OMP_NUM_THREADS", asked)
-    monkeypatch.setattr(backends, "CPU_QUOTA_FILE", tmp_path / "cpu.max")
     assert thread_limit() == expected
-    for quota, cores in (("max 100000", expected), ("250000 100000", min(expected, 3))):
-        backends.CPU_QUOTA_FILE.write_text(quota)
-        assert thread_limit() == cores
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
+def test_threads_follow_the_affinity(request):
+    cores = os.sched_getaffinity(0)
+    request.addfinalizer(lambda: os.sched_setaffinity(0, cores))
+    os.sched_setaffinity(0, {min(cores)})
+    assert thread_limit() == 1
 
 
 def test_nested_maps_keep_their_order_and_do_not_deadlock():

@@ -4,13 +4,14 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import psutil
 from threadpoolctl import ThreadpoolController
 
 from layerscope.console import say
@@ -24,7 +25,6 @@ DEVICES = ("auto", "cpu", "cuda")
 CPU_BLOCK_BYTES = 2**20  # A core's level-2 cache.
 LARGEST_GPU_BLOCK_BYTES = 2**31
 INSTALL_CUPY = "Install layerscope's `cuda` extra (cupy-cuda13x), or cupy-cuda12x for CUDA 12."
-CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
 _DLPACK_CUDA = 2
 _worker = threading.local()
 
@@ -78,13 +78,7 @@ class Backend:
             yield
 
     def memory_bytes(self) -> int:
-        if self.on_gpu:
-            return _free_gpu_bytes(self.xp)
-        if not hasattr(os, "sysconf"):
-            import psutil
-
-            return psutil.virtual_memory().total
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        return _free_gpu_bytes(self.xp) if self.on_gpu else psutil.virtual_memory().total
 
     def held_gpu_bytes(self) -> int | None:
         """CuPy's pool keeps what it has taken, so its size is the peak so far."""
@@ -107,17 +101,12 @@ def is_on_gpu(array: Any) -> bool:
 
 
 def thread_limit() -> int:
-    """The cores that this process may use: trials run side by side, each with its share."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    limits = [cores or 1]
+    """The cores that this process may use, by its affinity, its container and OMP_NUM_THREADS."""
+    import joblib  # It is slow to import, and many callers of this module never count cores.
+
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0]
-    if asked.isdecimal() and int(asked) > 0:
-        limits.append(int(asked))
-    # A container sees all of its host's cores, whatever its quota.
-    with suppress(OSError, ValueError):
-        quota, period = map(int, CPU_QUOTA_FILE.read_text().split())
-        limits.append(-(-quota // period))
-    return min(limits)
+    cores = joblib.cpu_count()
+    return min(cores, int(asked)) if asked.isdecimal() and int(asked) > 0 else cores
 
 
 def check_device_name(device: str) -> None:
