@@ -68,7 +68,8 @@ class Dataflow(TorchFunctionMode):
             return
         for output in outputs:
             flow = self.flow(output)
-            # In a sum the older knowledge is the residual stream's, not a token-mixing branch's.
+            # Inputs can disagree, as when a token-mixing branch is added to the residual stream.
+            # The stream is right, and its axis was found first, so the earliest finding wins.
             for source in sorted(
                 inputs, key=lambda item: (item.shape != output.shape, self.flow(item).known_since)
             ):

@@ -50,7 +50,7 @@ class Pooler:
         keep = self._checked_mask(tokens, real)
         if self.pool == "cls":
             return tokens[torch.arange(len(tokens)), keep.int().argmax(1)]
-        # Counted along the real tokens, since the padding may be on the left.
+        # Only real tokens count towards those skipped, since the padding may be on the left.
         keep = keep & (keep.cumsum(1) > self.skip_tokens)
         tokens = tokens.where(keep[:, :, None], 0)
         if self.pool == "flatten":
@@ -114,7 +114,7 @@ def make_poolers(
 def _sequences_with_prefix(poolers: dict[Call, Pooler]) -> dict[Call, int]:
     """Return the token count of each layer that can hold class and register tokens.
 
-    They are put in front after the patch embedding, which is therefore shorter than what follows.
+    A model adds those tokens after its patch embedding, so they start at the longest sequence.
     """
     lengths = [
         (call, call.shape[pooler.axes.index("T")])
@@ -184,7 +184,7 @@ def _given_axes(call: Call, ndim: int, layout: Layout) -> str | None:
         return None
     axes = "".join(filter(str.isalpha, given.upper())).replace("N", "B").replace("L", "T")
     if len(axes) == 3 and axes.endswith("C"):
-        axes = axes.replace("C", "D")  # features last: these are tokens
+        axes = axes.replace("C", "D")  # Three axes with the features last are a sequence.
     if axes.count("B") != 1 or axes.count("C") + axes.count("D") != 1:
         raise LayerscopeError(
             f"The layout {given!r} needs one B for the rows and one C or D for the features, "

@@ -11,7 +11,7 @@ import torch
 
 from layerscope.errors import LayerscopeError
 
-# The probes need the rest, and the training and test rows each get this share.
+# The training rows and the test rows may each take this share. The probes need the rest.
 SHARE_OF_FREE_MEMORY = 0.25
 
 
@@ -28,7 +28,7 @@ class RowStore:
         self._bytes = 0
         self._chunks: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._buffers: dict[str, bytearray] = defaultdict(bytearray)
-        # They have no name, so each goes with the last array that maps it, even after a crash.
+        # The files have no name, so the system deletes each once it is unmapped, even in a crash.
         self._files: dict[str, IO[bytes]] = defaultdict(tempfile.TemporaryFile)
         self._row_types: dict[str, np.dtype] = {}
 
@@ -51,7 +51,7 @@ class RowStore:
             self._chunks[layer].append(chunk)
         if self._bytes <= min(self._gpu_budget, self._memory_budget):
             return
-        # One growing buffer a layer: small tensors kept between large maps fragment the heap.
+        # Each layer gets one growing buffer, because many small tensors would fragment the heap.
         for layer, chunks in self._chunks.items():
             for rows in (chunk.cpu().contiguous().numpy() for chunk in chunks):
                 self._row_types[layer] = np.dtype((rows.dtype, rows.shape[1:]))

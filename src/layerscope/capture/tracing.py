@@ -71,11 +71,12 @@ def trace(model: nn.Module, run: Callable[[Any], Any], batch: Batch, key: str | 
         for rows in sizes:
             trials[rows] = _record(model, run, with_rows(batch, rows, time_first), key)
             if not any(rows in (call.shape or ())[1:] for call in trials[rows].walk()):
-                break  # only first axes have this size, so it is no coincidence
+                break  # No later axis has this size, so a second trial has nothing to rule out.
         _mark_batch_axes(trials)
         return trials[sizes[0]]
 
-    # The model may be tied to its batch size. If it is broken, it fails again on the whole batch.
+    # A model that accepts only one batch size fails on the trial rows, and gets the whole batch.
+    # Any other error is raised again by that last pass.
     with suppress(Exception):
         root = tried(TRIAL_ROWS)
         is_square = any(t.shape[:2] == (batch.rows,) * 2 for t in tensors_in(batch.inputs))
@@ -87,7 +88,7 @@ def trace(model: nn.Module, run: Callable[[Any], Any], batch: Batch, key: str | 
 
 
 def _runs_along_rows(call: Call) -> bool:
-    """Whether a time-first module takes for time what we took for the rows."""
+    """Whether a time-first module reads the axis that we took for the rows as its time axis."""
     is_sequential = isinstance(call.module, nn.RNNBase | nn.MultiheadAttention)
     return is_sequential and not call.module.batch_first and call.batch_axes == [0]
 

@@ -17,7 +17,7 @@ class Centred:
         self.norms = backend.xp.einsum("ij,ij->i", self.rows, self.rows)
         if hsic is None:
             hsic = _hsic(self, self)
-            # With one row apart from the rest it is 0, and only rounding is left.
+            # If all rows but one are equal, the true value is 0, and what is left is rounding.
             hsic = hsic if hsic > 1e-12 * float(self.norms @ self.norms) else 0.0
         self.hsic: float = hsic
 

@@ -52,7 +52,7 @@ def nearest(
     indices = xp.empty((len(queries), search.k), dtype="int64")
     squared = xp.full((len(queries), search.k), xp.inf)
 
-    # The rounding bound grows with the width, and so must the room for doubt.
+    # The rounding bound grows with the width, so wider layers need longer shortlists.
     length = search.k + 2 + references.shape[1] // 256
     length += -length % SHORTLIST_STEP
     if length < available:

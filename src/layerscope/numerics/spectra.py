@@ -44,7 +44,8 @@ def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Arr
             basis[end - step : end] = block
             known = basis[:end]
             image = block @ matrix
-            # The image overlaps only the last two blocks, but for rounding, which goes below.
+            # In exact arithmetic the image overlaps only the last two blocks. The overlap that
+            # rounding adds is removed at the end of the step.
             recent = slice(max(end - 2 * step, 0), end)
             projected[end - step : end, recent] = overlap = image @ basis[recent].T
             image -= overlap @ basis[recent]

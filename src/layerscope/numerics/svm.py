@@ -46,7 +46,7 @@ def fit_svm(backend: Backend, rows: Array, labels: np.ndarray, scaling: Scaling,
     worth_storing = rows.shape[1] > 128 and len(sizes) > 2
     stored = worth_storing and 4 * len(rows) ** 2 <= STORED_KERNEL_BYTES
     kernel = (StoredKernel if stored else Kernel)(backend, extended)
-    # The last row takes what padding writes.
+    # Short problems are padded, and the padding's weights go to a spare last row.
     alpha = xp.zeros((len(rows) + 1, len(sizes)), dtype="float32")
     bias = xp.zeros((len(sizes), len(sizes)), dtype="float32")
 
