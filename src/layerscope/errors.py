@@ -5,9 +5,22 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 
-# Typed passwords hold any character. Only an @ that follows a plain host and a slash is no login's.
+# This matches "user:password@" in a URI. A password may hold any character, even / and @, so the
+# match runs to the last @. A URI that starts with "host/" or "host:port/" has no login, and an @
+# in it belongs to the path.
 LOGIN = re.compile(r"(?<=://)(?![^\s:/@]*(?::\d+)?/)(\S*)@")
+
+EXTRA_OF_MODULE = {
+    **dict.fromkeys(["dask", "dask_jobqueue", "distributed"], "dask"),
+    **dict.fromkeys(["filelock", "mlflow", "requests", "sqlalchemy"], "mlflow"),
+    **dict.fromkeys(["mlxtend", "optuna", "optuna_dashboard", "pydantic", "ruamel"], "pipeline"),
+    "psycopg": "postgres",
+    "timm": "timm",
+    "torchvision": "torchvision",
+    "transformers": "hf",
+}
 
 
 class LayerscopeError(ValueError):
@@ -33,10 +46,38 @@ def without_credentials(text: object) -> str:
 
 
 @contextmanager
+def needing_extras() -> Iterator[None]:
+    """Say which extra to install when one of its modules is missing. It is a decorator too."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        module = (error.name or "").partition(".")[0]
+        # If the package itself was imported, only a part is missing, and the extra would not help.
+        if module not in EXTRA_OF_MODULE or sys.modules.get(module):
+            raise
+        extra = EXTRA_OF_MODULE[module]
+        raise LayerscopeError(
+            f"{module} is missing. It comes with layerscope's `{extra}` extra. {_advice(extra)}"
+        ) from error
+
+
+def _advice(extra: str) -> str:
+    """layerscope is not on PyPI, so its name is safe only for a Python that has it installed."""
+    from importlib.metadata import distributions
+
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    install = f"{python} -m pip install" if find_spec("pip") else f"uv pip install -p {python}"
+    if any(distributions(name="layerscope")):
+        return f'Run: {install} "layerscope[{extra}]"'
+    return f'In a checkout of layerscope, run: {install} ".[{extra}]"'
+
+
+@contextmanager
 def exit_on_user_error() -> Iterator[None]:
     """End a command with one line and a non-zero status where a traceback would not help."""
     try:
-        yield
+        with needing_extras():
+            yield
     except (LayerscopeError, OSError) as error:
         sys.exit(f"error: {without_credentials(error)}")
     except KeyboardInterrupt:

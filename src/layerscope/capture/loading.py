@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from torch import nn
 
 from layerscope.capture.state import seeded
-from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.errors import LayerscopeError, did_you_mean, needing_extras
 
 State = dict[str, torch.Tensor]
 
@@ -25,6 +25,7 @@ class LoadedModel(NamedTuple):
     preprocess: Callable[[Any], torch.Tensor] | None  # from an RGB PIL image to one input
 
 
+@needing_extras()
 def load_model(spec: str, weights: Path | str | None = None) -> LoadedModel:
     """`spec` is `torchvision:NAME`, `timm:NAME`, `module:function` or `file.py:function`.
 
@@ -111,10 +112,7 @@ def _torchvision(name: str, pretrained: bool, **options: Any) -> LoadedModel:
 
 
 def _timm(name: str, pretrained: bool, **options: Any) -> LoadedModel:
-    try:
-        import timm
-    except ImportError as error:
-        raise LayerscopeError("timm is missing: pip install 'layerscope[timm]'.") from error
+    import timm
 
     name = name.removeprefix("timm/")
     if ":" not in name and not timm.is_model(name):
@@ -138,7 +136,7 @@ def _from_function(spec: str) -> LoadedModel:
     place, _, name = spec.rpartition(":")
     file = Path(place)
     folder, module_name = (file.parent, file.stem) if file.suffix == ".py" else (Path(), place)
-    # It stays on the path, since the model may import its neighbours when it runs.
+    # The folder stays on the path, since the model may import files beside it when it runs.
     if str(folder.resolve()) not in sys.path:
         sys.path.insert(0, str(folder.resolve()))
     try:
