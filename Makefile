@@ -2,7 +2,7 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --locked
 
-.PHONY: repro test lint install
+.PHONY: repro test lint lowest install
 
 repro: | $(UV)
 	@test -e .git || $(RUN) dvc config --local core.no_scm true
@@ -20,6 +20,10 @@ lint: | $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+# Runs the bare wheel with the lowest versions that it allows.
+lowest: | $(UV)
+	UV=$(UV) .ci/lowest
 
 # With every extra, the servers that some tests need, and the benchmark's peers.
 install: | $(UV)
