@@ -25,9 +25,10 @@ PACKAGE_OF_MODULE = {
     "sklearn": "scikit-learn",
     "sklearnex": "scikit-learn-intelex",
 }
+# Recent releases of typer require pydantic themselves.
 WITHOUT_EXTRAS = f"""
 import runpy, sys
-sys.modules.update(dict.fromkeys({list(EXTRA_OF_MODULE)}))
+sys.modules.update(dict.fromkeys({sorted(EXTRA_OF_MODULE.keys() - {"pydantic"})}))
 runpy.run_module("layerscope", run_name="__main__")
 """
 
