@@ -4,7 +4,7 @@ import json
 import os
 import subprocess
 import sys
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from importlib import import_module
 from pathlib import Path
 
@@ -15,8 +15,8 @@ from ruamel.yaml import YAML
 from threadpoolctl import threadpool_limits
 
 from layerscope.console import console
-from layerscope.project.params import load_params
-from layerscope.project.presets import create_project
+from layerscope.pipeline.params import load_params
+from layerscope.pipeline.presets import create_project
 from layerscope.tracking.location import sqlite_uri
 
 TINY = """
@@ -111,25 +111,31 @@ class Project:
         commands = ([sys.executable, "-m", f"layerscope.stages.{name}"] for name in names)
         return "".join(self.run(*command, succeeds=succeeds) for command in commands)
 
-    def inline(self, *names):
-        """Run stages in this process, which saves their imports. Return what they said."""
-        with chdir(self.folder), console.capture() as said, pytest.MonkeyPatch.context() as patch:
+    @contextmanager
+    def as_current_folder(self):
+        """For work in this process, which then forgets the modules that it imported from there."""
+        with chdir(self.folder), pytest.MonkeyPatch.context() as patch:
             patch.setattr(sys, "path", list(sys.path))
             for name, value in self.variables.items():
                 patch.setenv(name, value)
-            # Rounding depends on the threads, and the commands get one.
-            with threadpool_limits(1):
-                for name in names or STAGES:
-                    import_module(f"layerscope.stages.{name}").main(load_params())
-                    self._forget_its_modules()
-        return said.get()
+            try:
+                # Rounding depends on the threads, and the commands get one.
+                with threadpool_limits(1):
+                    yield
+            finally:
+                for name, module in list(sys.modules.items()):
+                    known = getattr(module, "__dict__", {})
+                    places = [known.get("__file__"), *getattr(known.get("__path__"), "_path", ())]
+                    if any(str(place).startswith(str(self.folder)) for place in places):
+                        del sys.modules[name]
 
-    def _forget_its_modules(self):
-        for name, module in list(sys.modules.items()):
-            known = getattr(module, "__dict__", {})
-            places = [known.get("__file__"), *getattr(known.get("__path__"), "_path", ())]
-            if any(str(place).startswith(str(self.folder)) for place in places):
-                del sys.modules[name]
+    def inline(self, *names):
+        """Run stages in this process, which saves their imports. Return what they said."""
+        with console.capture() as said:
+            for name in names or STAGES:
+                with self.as_current_folder():
+                    import_module(f"layerscope.stages.{name}").main(load_params())
+        return said.get()
 
     def commit(self):
         self.run("git", "add", "--all")

@@ -105,3 +105,7 @@ def test_the_name_is_never_advised_where_pip_would_look_it_up(monkeypatch):
 def test_other_missing_modules_are_not_blamed_on_an_extra(module):
     with pytest.raises(ModuleNotFoundError, match=module), needing_extras():
         importlib.import_module(module)
+
+
+def test_results_record_the_version_that_is_installed():
+    assert layerscope.__version__ == SETTINGS["project"]["version"]

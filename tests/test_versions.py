@@ -17,11 +17,9 @@ import torch
 import layerscope
 from layerscope.datasets.image_set import ImageSet
 from layerscope.pipeline.models import CAPTURE_VERSION
-from layerscope.probes.names import PROBE_NAMES
-from layerscope.probes.run import probe_classes
-from layerscope.training.montavon import train_montavon
-from layerscope.training.oyallon import train_plain
-from layerscope.training.settings import VERSIONS, MontavonSettings, PlainSettings, versions_of
+from layerscope.probes.choosing import BUILT_IN
+from layerscope.studies import STUDIES
+from layerscope.training.outcome import Workplace
 from tests.projects import stripes
 
 GOLDEN = Path(__file__).with_name("golden.json")
@@ -29,10 +27,12 @@ IMAGES = ImageSet("stripes", list("abc"), *stripes(96), *stripes(12, 1), flips=T
 INPUTS = torch.tensor(IMAGES.test_images) / 255
 
 
-def trained(train, settings):
+def trained(study, settings):
     # Only some processors have bfloat16.
     with TemporaryDirectory() as work, patch("torch.cpu._is_avx512_bf16_supported", lambda: False):
-        outcome = train(settings, IMAGES, torch.device("cpu"), Path(work), lambda *_: None)
+        outcome = study.train(
+            settings.on(IMAGES), IMAGES, Workplace(torch.device("cpu"), Path(work))
+        )
     with torch.no_grad():
         return [*outcome.curves["train_loss"], *outcome.network.eval()(INPUTS[:2]).flatten()]
 
@@ -42,7 +42,9 @@ def probed(name):
     rows = pixels.reshape(150, -1).astype(float)
     layers = {"corner": rows[:, :4], "strip": rows[:, 10:30]}
     train, test = ({k: v[part] for k, v in layers.items()} for part in (np.s_[:99], np.s_[99:]))
-    table = layerscope.probe_arrays(train, labels[:99], test, labels[99:], probes=[name]).table
+    profile = layerscope.probe_arrays(train, labels[:99], test, labels[99:], probes=[name])
+    derived = [metric.name for metric in profile.metrics if metric.derive]
+    table = profile.table[~profile.table["metric"].isin(derived)]
     # Errors on many components of so few rows have no unique minimum.
     table = table[~table["metric"].str.startswith("kpca") | (table["x"] <= 2)]
     return list(table.groupby(["metric", "layer"])["value"].mean())
@@ -58,22 +60,38 @@ def captured():
     return [value for rows in pooled for value in rows[0]]
 
 
-def cases():
-    plain = [
-        PlainSettings(recipe, 3, 32, 0.01, 0, 4, 3, nonlinearity, 7, 0)
-        for recipe, nonlinearity in (("fast", "relu"), ("paper", "relu"), ("fast", "signed_sqrt"))
-    ]
+PLAIN = {
+    "steps": 3,
+    "batch_size": 32,
+    "learning_rate": 0.01,
+    "validation": 0,
+    "width": 4,
+    "degree": 0.75,
+    "depth": 7,
+}
+MONTAVON = {"epochs": 2, "batch_size": 32, "learning_rates": 0.03, "pretraining_epochs": 1}
+# By study, and by what tells apart two cases of the same versions.
+TRAININGS = [
+    ("oyallon", ", relu", PLAIN),
+    ("oyallon", ", relu", PLAIN | {"recipe": "paper"}),
     # Its slope at zero magnifies rounding, so one step is all that can be compared.
-    plain[2] = PlainSettings("fast", 1, 32, 1e-4, 0, 4, 4, "signed_sqrt", 7, 0)
-    for settings in plain:
-        yield (
-            f"{versions_of(settings)}, {settings.nonlinearity}",
-            partial(trained, train_plain, settings),
-        )
-    for network, training in (("mlp", "target"), ("pmlp", "target"), ("cnn", "alternate")):
-        settings = MontavonSettings(network, training, 2, 32, (0.03,), 1, 0)
-        yield f"{versions_of(settings)}", partial(trained, train_montavon, settings)
-    for name, kind in zip(PROBE_NAMES, probe_classes(PROBE_NAMES), strict=True):
+    (
+        "oyallon",
+        ", signed_sqrt",
+        PLAIN | {"nonlinearity": "signed_sqrt", "steps": 1, "learning_rate": 1e-4},
+    ),
+    ("montavon", "", MONTAVON),
+    ("montavon", "", MONTAVON | {"network": "pmlp"}),
+    ("montavon", "", MONTAVON | {"network": "cnn", "training": "alternate"}),
+]
+
+
+def cases():
+    for name, more, keys in TRAININGS:
+        study = STUDIES[name]
+        settings = study.settings(**keys)
+        yield f"{study.versions_of(settings)}{more}", partial(trained, study, settings)
+    for name, kind in BUILT_IN.items():
         yield f"probe {name}: {kind.version}", partial(probed, name)
     yield f"capture: {CAPTURE_VERSION}", captured
 
@@ -88,7 +106,9 @@ def test_a_version_computes_what_it_always_did(version):
 
 
 def test_every_network_and_recipe_has_a_case():
-    assert [name for name in VERSIONS if name not in " ".join(CASES)] == []
+    parts = [part for study in STUDIES.values() for part in study.versions]
+    assert {name for name, _, _ in TRAININGS} == set(STUDIES)
+    assert [name for name in parts if name not in " ".join(CASES)] == []
 
 
 if __name__ == "__main__":

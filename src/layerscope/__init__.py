@@ -1,14 +1,15 @@
 """See what a deep network does to its data, layer by layer."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from layerscope.errors import LayerscopeError
 
 if TYPE_CHECKING:
-    from layerscope.api.arrays import compare, probe_arrays
-    from layerscope.api.models import extract, probe
-    from layerscope.api.profile import Profile
-    from layerscope.project.trials import load_features, load_network
+    from layerscope.capture.models import extract, probe
+    from layerscope.pipeline.trials import load_features, load_network
+    from layerscope.profile import Profile
+    from layerscope.profiling import compare, probe_arrays, report
 
 __version__ = "0.2.0"
 __all__ = [
@@ -20,25 +21,25 @@ __all__ = [
     "load_network",
     "probe",
     "probe_arrays",
+    "report",
 ]
+
+_HOMES = {
+    **dict.fromkeys(["extract", "probe"], "capture.models"),
+    **dict.fromkeys(["load_features", "load_network"], "pipeline.trials"),
+    **dict.fromkeys(["compare", "probe_arrays", "report"], "profiling"),
+    "Profile": "profile",
+}
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, so that a caller pays for torch only if it needs torch."""
-    if name in ("compare", "probe_arrays"):
-        from layerscope.api import arrays
+    if name == "probes":
+        return import_module("layerscope.probes")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'layerscope' has no attribute {name!r}")
+    return getattr(import_module(f"layerscope.{_HOMES[name]}"), name)
 
-        return getattr(arrays, name)
-    if name in ("extract", "probe"):
-        from layerscope.api import models
 
-        return getattr(models, name)
-    if name == "Profile":
-        from layerscope.api import profile
-
-        return profile.Profile
-    if name in ("load_features", "load_network"):
-        from layerscope.project import trials
-
-        return getattr(trials, name)
-    raise AttributeError(f"module 'layerscope' has no attribute {name!r}")
+def __dir__() -> list[str]:
+    return __all__

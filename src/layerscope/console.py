@@ -2,10 +2,20 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from layerscope.environment import keeping_random_state
+
+# Importing Rich draws a random number.
+with keeping_random_state():
+    from rich.console import Console
+    from rich.progress import (
+        BarColumn,
+        Progress,
+        TaskProgressColumn,
+        TextColumn,
+        TimeRemainingColumn,
+    )
 
 SECONDS_BETWEEN_LOG_LINES = 30
 
@@ -49,5 +59,5 @@ def progress(description: str, total: float | None) -> Iterator[Callable[[float]
             left = duration((now - started) * (total - done) / done)
             say(f"{description}: {done / total:.0%}, about {left} left")
 
-    with bar:
+    with bar if interactive else nullcontext():
         yield advance

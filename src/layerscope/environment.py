@@ -1,6 +1,7 @@
-"""The environment variables that layerscope's tools read."""
+"""What layerscope changes in a process of its own, and what it leaves alone in the caller's."""
 
 import os
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -29,12 +30,22 @@ def configure_own_process() -> None:
 
 
 @contextmanager
+def keeping_random_state() -> Iterator[None]:
+    state = random.getstate()
+    try:
+        yield
+    finally:
+        random.setstate(state)
+
+
+@contextmanager
 def private_mlflow() -> Iterator[None]:
-    """For a library call, which must leave the caller's environment as it was."""
+    """For a library call, which leaves the caller's environment and random state as they were."""
     added = {name: value for name, value in PRIVATE.items() if name not in os.environ}
     os.environ.update(added)
     try:
-        yield
+        with keeping_random_state():
+            yield
     finally:
         for name in added:
             os.environ.pop(name, None)

@@ -1,5 +1,6 @@
 """Writing that never leaves half a result, and the format version of what is stored."""
 
+import hashlib
 import json
 import os
 import shutil
@@ -12,7 +13,20 @@ from typing import Any
 from layerscope.errors import LayerscopeError
 
 FORMAT_VERSION = 1
+# profile.json has a second format, which also describes its metrics.
+PROFILE_FORMAT = NEWEST_FORMAT = 2
 PARTIAL_SUFFIX = ".partial"
+# The files in the folder of a stored result.
+OUTCOME = "outcome.json"
+PROVENANCE = "provenance.json"
+FAILURE = "failure.json"
+WEIGHTS = "weights.safetensors"
+FEATURES = "features.npz"
+UNTRAINED = "untrained.npz"
+
+
+class NewerFormatError(LayerscopeError):
+    """The file is not damaged, so it must not be replaced or passed over."""
 
 
 @contextmanager
@@ -38,15 +52,14 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def as_bytes(text: str) -> bytes:
+def printable(text: str) -> str:
     """A file name that is not UTF-8 reaches Python with letters that UTF-8 cannot hold."""
-    return text.encode(errors="backslashreplace")
+    return text.encode(errors="backslashreplace").decode()
 
 
-def as_json(content: dict[str, Any]) -> bytes:
-    return as_bytes(
-        json.dumps({"format": FORMAT_VERSION, **content}, indent=1, ensure_ascii=False) + "\n"
-    )
+def as_json(content: dict[str, Any], version: int = FORMAT_VERSION) -> bytes:
+    text = json.dumps({"format": version, **content}, indent=1, ensure_ascii=False, default=str)
+    return f"{printable(text)}\n".encode()
 
 
 def write_file(path: Path, content: bytes) -> None:
@@ -65,8 +78,17 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_format(version: int | str, path: Path) -> None:
-    if int(version) > FORMAT_VERSION:
-        raise LayerscopeError(
-            f"{path} has format {version}, and this layerscope reads up to {FORMAT_VERSION}. "
+    if int(version) > NEWEST_FORMAT:
+        raise NewerFormatError(
+            f"{path} has format {version}, and this layerscope reads up to {NEWEST_FORMAT}. "
             "Upgrade layerscope."
         )
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]

@@ -1,40 +1,53 @@
-"""One network with everything known about it: what goes into MLflow, and what a report shows."""
+"""A trial as the pipeline plans it, and a run as MLflow holds it and a report shows it."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Self
 
-import numpy as np
+if TYPE_CHECKING:
+    import numpy as np
 
-from layerscope.results import ProbeResults
+    from layerscope.profile import Profile
 
-Study = Literal["oyallon", "montavon", "model"]
 Status = Literal["complete", "pruned", "failed", "running", "missing"]
+# The study of a model that the user brings, trained already.
+OWN_MODEL = "model"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One network of the pipeline."""
+
+    name: str  # such as "widths/K8-k4-seed0"
+    study: str
+    fingerprint: str
+    group: str  # the name of its parent run
+    group_key: str
+    data: str  # its name in params.yaml
+    params: dict[str, Any]  # its settings, with `dataset` and `data_hash`
+    searched: dict[str, Any] = field(default_factory=dict)  # the values that Optuna shows
+    stage: str = ""  # the one whose folder holds its outcome
+
+    @property
+    def key(self) -> str:
+        """Two sweeps can share a training, and each lists it as a trial of its own."""
+        return f"{self.group_key}-{self.fingerprint}"
 
 
 @dataclass
 class Run:
-    """`params` and `scores` hold, by study:
-
-    oyallon   params: sweep, dataset, data_hash, recipe, budget (such as "4 epochs"), batch_size,
-              learning_rate, validation (share of rows held out), width (K), k, degree (k/K),
-              nonlinearity, depth, seed. `dataset` is "cifar10" or "cifar100" only for the whole
-              official set, which is all that published numbers may stand beside.
-              scores: test_accuracy, test_rows, parameters, images_per_second, and
-              validation_accuracy if rows were held out. A pruned or failed trial has no test score.
-    montavon  params: dataset, data_hash, budget, network, training, seed.
-              scores: test_accuracy on its own task (balanced, for `alternate`), test_rows.
-    model     params: whatever describes the user's model and data.
-    """
+    """A trained network's `scores` have test_accuracy and test_rows, unless it was cut short."""
 
     name: str
-    study: Study
+    study: str = OWN_MODEL
     status: Status = "complete"
-    reason: str = ""  # why it failed or is missing
+    reason: str = ""  # why it is not complete
     params: dict[str, Any] = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)
-    results: ProbeResults | None = None
-    baseline: ProbeResults | None = None  # the same model with untrained weights
-    receptive_fields: np.ndarray | None = None  # (components, height, width)
-    thumbnails: dict[str, bytes] = field(default_factory=dict)  # "train/17": a PNG file
+    profile: "Profile | None" = None
+    arrays: "dict[str, np.ndarray]" = field(default_factory=dict)  # what else its study draws
     notes: list[str] = field(default_factory=list)  # on its data
     group: str = ""  # the same for the trials of one sweep with one set of shared settings
+
+    @classmethod
+    def of(cls, profile: "Profile") -> Self:
+        return cls(profile.name, params=profile.params, profile=profile)

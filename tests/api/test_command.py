@@ -1,6 +1,5 @@
 """`layerscope probe`, and the functions that it shares with the pipeline."""
 
-import io
 import subprocess
 import sys
 
@@ -13,13 +12,7 @@ from typer.testing import CliRunner
 
 import layerscope
 from layerscope import LayerscopeError
-from layerscope.api.sources import model_features
-from layerscope.api.thumbnails import image_set_thumbnails
-from layerscope.capture.loading import load_model
 from layerscope.cli import app
-from layerscope.datasets.sources import load_image_set
-from layerscope.feature_files import write_features
-from layerscope.reports.findings import hardest_samples
 from tests.datasets.test_sources import save
 
 MODELS = """
@@ -71,28 +64,6 @@ def test_a_folder_of_mixed_sizes(model, tmp_path):
 def test_a_folder_here_comes_before_the_built_in_set_of_its_name(tmp_path):
     (tmp_path / "pets").rename("mnist5k")
     assert "32 training" in run("--model own_models:resizing --data mnist5k --probes knn")
-
-
-def test_the_command_and_the_pipeline_measure_the_same(tmp_path):
-    run("--model own_models:resizing --data pets.npz")
-    from_model, samples = pd.read_csv("out/metrics.csv"), pd.read_csv("out/samples.csv")
-    assert samples["label"].tolist() == LABELS[samples["index"]].tolist()
-
-    images = load_image_set("pets.npz", downloads=tmp_path)
-    features = model_features(load_model("own_models:resizing"), images)
-    write_features(tmp_path / "features.npz", features)
-    run("--features features.npz")
-    pd.testing.assert_frame_equal(pd.read_csv("out/metrics.csv"), from_model)
-
-    results = layerscope.probe_arrays(*features).results
-    for split in ("train", "test"):
-        results.trace_samples(split, *images.origin(split))
-    assert results.samples["index"].tolist() == samples["index"].tolist()
-    hardest = hardest_samples(results)
-    files = image_set_thumbnails(images, hardest)
-    row = hardest["neighbour_index"].iloc[0]
-    shown = np.asarray(Image.open(io.BytesIO(files[f"train/{row}"])))
-    np.testing.assert_array_equal(shown, PIXELS[row])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,8 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import ToTensor
 
 import layerscope
-from layerscope.api.feeds import class_names, feed, file_paths
+from layerscope.capture.feeds import Feed, feed
+from layerscope.options import Options
 
 
 def image_folder(root, *classes):
@@ -51,16 +52,19 @@ def test_classes_are_matched_by_name(parts, max_rows, tmp_path):
 
 
 def test_a_sample_is_stratified_by_name_before_the_model_runs(parts):
-    data = feed(ConcatDataset(parts), 4, max_rows=8)
-    folders = [Path(path).parent.name for path in file_paths(data)[data.rows]]
+    data = feed(ConcatDataset(parts), Options(max_rows=8))
+    folders = [Path(path).parent.name for path in data.origin("train", 0).files[data.rows]]
     assert sorted(folders) == ["blue"] * 2 + ["green"] * 4 + ["red"] * 2
 
 
 def test_a_part_without_names_needs_the_others_to_agree(parts):
     unnamed = TensorDataset(torch.zeros(2, 3, 8, 8), torch.tensor([0, 1]))
-    assert class_names(feed(parts[0] + unnamed, 4), np.array([*parts[0].targets, 0, 1])) is None
+    assert (
+        Feed.class_names(feed(parts[0] + unnamed, Options()), np.array([*parts[0].targets, 0, 1]))
+        is None
+    )
     with pytest.raises(layerscope.LayerscopeError, match="number their classes differently"):
-        feed(ConcatDataset([*parts, unnamed]), 4, max_rows=8)
+        feed(ConcatDataset([*parts, unnamed]), Options(max_rows=8))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such names.")
@@ -68,6 +72,6 @@ def test_a_class_name_that_is_not_utf_8_is_escaped_and_its_files_open(parts):
     root = Path(parts[0].root)
     (root / "red").rename(root / os.fsdecode("rosé".encode("latin-1")))
     folder = ImageFolder(root, ToTensor())
-    data = feed(folder, 4)
-    assert set(class_names(data, np.array(folder.targets))) == {"green", r"ros\udce9"}
-    assert all(Path(path).is_file() for path in file_paths(data))
+    data = feed(folder, Options())
+    assert set(Feed.class_names(data, np.array(folder.targets))) == {"green", r"ros\udce9"}
+    assert all(Path(path).is_file() for path in data.origin("train", 0).files)

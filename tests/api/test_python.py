@@ -17,7 +17,7 @@ from torchvision.transforms import ToTensor
 
 import layerscope
 from layerscope import LayerscopeError
-from layerscope.api.feeds import Columns
+from layerscope.capture.feeds import Columns
 from tests.datasets.test_sources import class_folders
 
 Y = torch.arange(150) % 3
@@ -76,7 +76,7 @@ def test_probe_is_extract_and_then_probe_arrays(model, tmp_path):
     text = str(profile)
     assert f"{profile.curve('linear_accuracy')['3']:.1%}" in text
     assert "The best layer" in text
-    assert "<" in profile._repr_html_()
+    assert profile.findings[0] in profile._repr_html_()
     profile.save(str(tmp_path))
     assert len(pd.read_csv(tmp_path / "metrics.csv")) == len(profile.table)
     assert len(pd.read_csv(tmp_path / "samples.csv")) == 150
@@ -98,7 +98,7 @@ def test_the_baseline_is_the_model_untrained(model, tmp_path):
     nn.init.zeros_(model[0].weight)
     profile = layerscope.probe(model, TRAIN, TEST, probes=["knn"], baseline=True)
     assert (profile.curve("nn_accuracy") < 0.4).all()
-    assert (profile.run.baseline.curve("nn_accuracy") > 0.7).all()
+    assert (profile.untrained.curve("nn_accuracy") > 0.7).all()
     assert not model[0].weight.any()
     assert "(untrained)" in str(profile)
     profile.save(tmp_path)
@@ -116,7 +116,7 @@ def test_samples_have_the_users_indices_and_labels(labels, lists_labels, model):
     profile = layerscope.probe(model, train, test, probes=["knn"], max_rows=30)
     samples, names = profile.samples, np.asarray(labels).astype(str)
     assert len(samples) == 60
-    assert "sample of 30" in " ".join(profile.results.notes)
+    assert "sample of 30" in " ".join(profile.notes)
     assert ((samples["index"] % 2 == 1) == (samples["split"] == "test")).all()
     assert samples["label"].tolist() == names[samples["index"]].tolist()
     tested = samples[samples["split"] == "test"]
@@ -133,7 +133,7 @@ def test_image_folders_give_class_names_paths_and_thumbnails(tmp_path):
     for sample in profile.samples.itertuples():
         assert sample.source.startswith(str(tmp_path / sample.split / sample.label))
         assert sample.neighbour_source == train.samples[sample.neighbour_index][0]
-    assert np.asarray(Image.open(io.BytesIO(profile.run.thumbnails["train/3"]))).max() == 3
+    assert np.asarray(Image.open(io.BytesIO(profile.thumbnails["train/3"]))).max() == 3
 
 
 def test_a_training_loop_keeps_its_random_numbers(model):
@@ -148,7 +148,7 @@ def test_an_undefined_metric_is_explained_and_the_others_survive():
     profile = layerscope.probe_arrays(layers, Y, layers, Y)
     assert profile.curve("twonn_dimension").isna().tolist() == [False, True]
     assert profile.curve("nn_accuracy").notna().all()
-    reason = profile.results.undefined["dead"]["twonn_dimension"]
+    reason = profile.undefined["dead"]["twonn_dimension"]
     assert re.search(
         f"at dead .*twonn_dimension.*{re.escape(reason)}", " ".join(str(profile).split())
     )

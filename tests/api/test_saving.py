@@ -8,10 +8,12 @@ from hypothesis import strategies as st
 
 import layerscope
 from layerscope import LayerscopeError
+from layerscope.datasets.origins import Origin, trace_samples
 from layerscope.outputs import PROFILE_FILES, REPORT_FILES
 from layerscope.privacy import without_folders
+from layerscope.profile import Profile
 from layerscope.reports.page import write_report
-from layerscope.results import ProbeResults
+from layerscope.runs import Run
 
 LABELS = np.arange(30) % 2
 ROWS = np.random.default_rng(0).normal(size=(30, 3))
@@ -27,7 +29,9 @@ def test_a_foreign_file_is_refused_and_nothing_is_written(name, tmp_path):
     (tmp_path / name).parent.mkdir(exist_ok=True)
     (tmp_path / name).write_text('{"epoch": 1}')
     profile = profile_of()
-    write = profile.save if name in PROFILE_FILES else lambda out: write_report([profile.run], out)
+    write = (
+        profile.save if name in PROFILE_FILES else lambda out: write_report([Run.of(profile)], out)
+    )
     with pytest.raises(LayerscopeError, match="not written by layerscope"):
         write(tmp_path)
     assert [path.read_text() for path in tmp_path.rglob("*.*")] == ['{"epoch": 1}']
@@ -35,7 +39,7 @@ def test_a_foreign_file_is_refused_and_nothing_is_written(name, tmp_path):
 
 def test_all_of_an_earlier_profile_is_replaced(tmp_path):
     earlier, later = profile_of(), profile_of(layer="later")
-    earlier.run.baseline = earlier.results
+    earlier.untrained = profile_of()
     earlier.save(tmp_path)
     later.save(tmp_path)
     assert not (tmp_path / "baseline.csv").exists()
@@ -52,13 +56,13 @@ def test_all_of_an_earlier_profile_is_replaced(tmp_path):
 def test_any_label_comes_back_from_the_files(tmp_path_factory, names):
     folder, profile = tmp_path_factory.mktemp("saved"), profile_of(np.array(names)[LABELS])
     profile.save(folder)
-    assert list(ProbeResults.load(folder).samples["label"]) == list(profile.samples["label"])
+    assert list(Profile.load(folder).samples["label"]) == list(profile.samples["label"])
 
 
 def test_a_page_names_files_without_their_place(tmp_path):
     profile = profile_of()
     files = np.array(["/home/someone/scans/cat/caf\udce9.png"] * 30, object)
-    profile.results.trace_samples("train", np.arange(30), files)
+    trace_samples(profile.samples, "train", Origin(np.arange(30), files))
     profile.save(tmp_path)
     page = (tmp_path / "report.html").read_text()
     assert ("someone" in page, r"cat/caf\udce9.png" in page) == (False, True)

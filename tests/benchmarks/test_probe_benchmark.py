@@ -7,10 +7,10 @@ from layerscope.benchmarks.inputs import synthetic_features
 from layerscope.benchmarks.probes import agrees, benchmark_probes
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import write_features
+from layerscope.probes.choosing import BUILT_IN
 from layerscope.probes.measures import kpca
-from layerscope.probes.names import PROBE_NAMES
-from layerscope.probes.run import run_probes
 from tests.numerics.devices import STAND_IN, one_blas_thread, stand_in  # noqa: F401
+from tests.probes.running import run_probes
 
 
 @pytest.fixture(autouse=True)
@@ -57,10 +57,10 @@ def test_mistyped_case():
 def test_parity_covers_every_probe_and_notices_a_difference(monkeypatch):
     monkeypatch.setattr(kpca, "DIMENSIONS", (2, 4))
     records = parity.check_parity("cuda", train=150, test=100)
-    assert [record["probe"] for record in records] == list(PROBE_NAMES)
+    assert [record["probe"] for record in records] == list(BUILT_IN)
     assert all(record["agrees"] and record["device"] == "cuda" for record in records), records
 
-    monkeypatch.setattr(parity, "PROBE_NAMES", ["contraction"])
+    monkeypatch.setattr(parity, "BUILT_IN", ["contraction"])
     monkeypatch.setattr(STAND_IN, "sqrt", lambda squares, **_: squares)
     assert not parity.check_parity("cuda", train=150, test=100)[0]["agrees"]
 

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from layerscope import LayerscopeError
-from layerscope.capture.extraction import capture
+from tests.capture.running import capture
 
 LABELS = torch.arange(6)
 

@@ -11,8 +11,8 @@ from torch import nn
 
 import layerscope
 from layerscope import LayerscopeError
-from layerscope.capture.extraction import capture
 from layerscope.capture.untrained import untrained_copy
+from tests.capture.running import capture
 from tests.capture.test_outputs import Apply, assert_close
 
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from layerscope import LayerscopeError
-from layerscope.datasets.folders import read_image
 from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.images import read_image
 from layerscope.datasets.sources import load_image_set, open_source
 
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from layerscope.pipeline.params import load_params
 from layerscope.pipeline.runner import runner_for
-from layerscope.project.params import load_params
 from tests.projects import Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 

@@ -50,10 +50,10 @@ def test_samples_name_the_users_files_which_reach_a_server_only_on_request(proje
     )
     assert list(samples["source"]) == [files[index] for index in samples["index"]]
     assert list(samples["label"]) == [source[0] for source in samples["source"]]
-    thumbnails = list(probed.parent.glob("*.png"))
+    thumbnails = list(probed.parent.rglob("*.png"))
     assert thumbnails
     for thumbnail in thumbnails:
-        original = project.folder / "scans" / files[int(thumbnail.stem.partition("-")[2])]
+        original = project.folder / "scans" / files[int(thumbnail.stem)]
         assert Image.open(thumbnail).tobytes() == Image.open(original).tobytes()
 
     # As for a colleague who has only pulled.

@@ -98,7 +98,7 @@ def test_a_new_release_recomputes_only_what_has_a_new_version(project, finished,
     # The numbers are the same, so MLflow needs nothing new.
     assert len(project.runs()) == len(finished.runs())
 
-    versions = package / "training/settings.py"
+    versions = package / "studies/oyallon/study.py"
     versions.write_text(versions.read_text().replace('"recipe paper": 1', '"recipe paper": 2'))
     assert "Training 1 of 3 trials" in project.stage("sweep")
 

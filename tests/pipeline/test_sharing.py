@@ -110,10 +110,9 @@ def test_a_run_that_the_user_deleted_stays_deleted(project):
     assert TRAINED[1] in (project.folder / "reports/runs.csv").read_text()
 
 
-def test_a_queued_experiment_logs_to_the_real_project(project, tmp_path):
-    # DVC writes its cache's path as ASCII, and this project's has accents.
-    cache = (project.folder / ".dvc/cache").rename(tmp_path / "cache")
-    project.run("dvc", "cache", "dir", "--local", str(cache))
+def test_a_queued_experiment_logs_to_the_real_project(finished, tmp_path):
+    # DVC's experiments fail in a folder whose name has accents or a URI's special characters.
+    project = Project(shutil.copytree(finished.folder, tmp_path / "my project"))
     project.run("dvc", "exp", "run", "--queue", "-S", "sweeps.tiny.grid.degree=[0,1]", "-n", "low")
     output = project.run("dvc", "exp", "run", "--run-all")
     assert "Training 1 of 3 trials" in output

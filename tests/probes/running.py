@@ -1,5 +1,9 @@
 from layerscope.feature_files import Features
-from layerscope.probes.run import run_probes
+from layerscope.profiling import probe_arrays
+
+
+def run_probes(features, **options):
+    return probe_arrays(*features, **options)
 
 
 def probe(name, device, train, train_labels, test, test_labels, **options):

@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from layerscope.feature_files import Features
-from layerscope.probes.run import run_probes
 from tests.numerics.awkward import KINDS, awkward, brute_neighbours, standardised
-from tests.probes.running import probe, value, values
+from tests.probes.running import probe, run_probes, value, values
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "separable"])

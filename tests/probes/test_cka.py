@@ -3,10 +3,9 @@ import pytest
 
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
-from layerscope.probes.cka import cka_matrix
-from layerscope.probes.run import run_probes
+from layerscope.probes.comparing import cka_matrix
 from tests.numerics.awkward import awkward
-from tests.probes.running import values
+from tests.probes.running import run_probes, values
 
 
 def hsic(x, y):

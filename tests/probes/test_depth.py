@@ -1,9 +1,8 @@
 import numpy as np
 
 from layerscope.feature_files import Features
-from layerscope.probes.run import run_probes
 from tests.numerics.awkward import awkward, brute_neighbours, standardised
-from tests.probes.running import values
+from tests.probes.running import run_probes, values
 
 
 def test_matches_votes_counted_by_hand(device):

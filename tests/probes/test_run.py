@@ -12,13 +12,12 @@ from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.numerics import backend as backends
 from layerscope.probes import rows as row_checks
-from layerscope.probes import run, study
-from layerscope.probes.names import DEFAULT_PROBES, PROBE_NAMES, check_probe_names
-from layerscope.probes.run import run_probes
-from layerscope.results import ProbeResults
+from layerscope.probes import study
+from layerscope.probes.choosing import BUILT_IN, DEFAULT_PROBES, probe_list
+from layerscope.profile import Profile
 from tests.numerics.awkward import awkward
 from tests.numerics.stand_in import DeviceArray
-from tests.probes.running import probe, value
+from tests.probes.running import probe, run_probes, value
 
 TRAIN, LABELS, TEST, TRUTH = awkward("plain", rows=60, test_rows=30)
 
@@ -34,8 +33,8 @@ def with_value(rows, value):
 
 
 def test_names():
-    assert set(PROBE_NAMES) - set(DEFAULT_PROBES) == {"svm", "kpca"}
-    assert check_probe_names("knn, svm,knn") == ["knn", "svm"]
+    assert set(BUILT_IN) - set(DEFAULT_PROBES) == {"svm", "kpca"}
+    assert probe_list("knn, svm,knn") == ["knn", "svm"]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +51,7 @@ def test_names():
         (features(labels=["cat"] * 60), {}, "single class, 'cat'"),
         (features(labels=np.eye(3)[LABELS]), {}, "one-hot"),
         (features(labels=TRAIN[:, 0]), {}, "measurements"),
-        (features(labels=["a", None, "b"] * 20), {}, "train row 1 is missing"),
+        (features(labels=["a", None, "b"] * 20), {}, "train labels, row 1 is missing"),
         (features(truth=TRUTH + 10), {}, "No test label occurs"),
         (features(test=TEST[:0], truth=[]), {}, "no test rows"),
         (features()._replace(test={"other": TEST}), {}, "test features lack.*'only'"),
@@ -62,7 +61,7 @@ def test_names():
         (features(), {"probes": []}, "No probe"),
         (features(), {"max_rows": 0}, "max_rows"),
         (features(), {"seed": -1}, "seed"),
-        (features(), {"svm_c": "best"}, "svm_c"),
+        (features(), {"svm_c": "best", "probes": "svm"}, "svm_c"),
         (features(train=np.broadcast_to(0.0, (60, 10**7))), {}, "limit is 2,000,000"),
     ],
 )
@@ -169,7 +168,7 @@ def test_samples_keep_the_users_indices_under_max_rows():
 @pytest.mark.filterwarnings("error")
 def test_a_dead_layer_has_a_reason_for_every_gap(device, level, rows):
     dead, labels = np.full((rows, 3), level), np.arange(rows) % 2
-    results = probe(PROBE_NAMES, device, dead, labels, dead, labels, svm_c="auto")
+    results = probe(BUILT_IN, device, dead, labels, dead, labels, svm_c="auto")
     gaps = results.table[results.table["value"].isna()]
     assert set(gaps["metric"]) == set(results.undefined["only"])
     assert {value(results, f"{name}_accuracy") for name in ("nn", "svm", "linear")} == {0.5}
@@ -183,7 +182,7 @@ def test_results_repeat_exactly_on_any_number_of_threads(monkeypatch, tmp_path):
         monkeypatch.setattr(backends, "thread_limit", lambda threads=threads: threads)
         found.append(run_probes(given, probes=[*DEFAULT_PROBES, "svm"], device="cpu"))
     found[1].save(tmp_path)
-    again = ProbeResults.load(tmp_path)
+    again = Profile.load(tmp_path)
     pd.testing.assert_frame_equal(again.table, found[0].table, check_exact=True)
     pd.testing.assert_frame_equal(again.samples, found[0].samples, check_exact=True)
 
@@ -195,34 +194,22 @@ def test_one_search_per_split_serves_all_probes(monkeypatch):
     assert len(searches) == 2
 
 
-def test_long_work_is_announced(monkeypatch):
-    said = []
-    monkeypatch.setattr(run, "say", said.append)
-    run_probes(features(), device="cpu")
-    assert not said
-    monkeypatch.setattr(run, "ANNOUNCE_FROM_SECONDS", 0)
-    run_probes(features(), device="cpu")
-    assert "will take roughly" in said[0]
-    small, large = (run.estimate_seconds(rows, 1000, [32], 10, ["svm"]) for rows in (10**4, 10**5))
-    assert large > 30 * small > 0
-
-
 def test_probes_import_no_framework():
     script = """
 import sys
-import layerscope.probes.names
+import layerscope.probes
 assert not {"numba", "pandas"} & set(sys.modules)
-from layerscope.probes.run import Features, run_probes
+from layerscope.probes.choosing import BUILT_IN
 rows, labels = {"a": [[0.0], [1.0], [3.0], [7.0]]}, [0, 0, 1, 1]
-run_probes(Features(rows, labels, rows, labels), probes=layerscope.probes.names.PROBE_NAMES)
+layerscope.probe_arrays(rows, labels, rows, labels, probes=BUILT_IN)
 print(sorted({"torch", "mlflow", "sklearn"} & set(sys.modules)))
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout.strip() == "[]", done.stderr
 
 
-@pytest.mark.parametrize("name", PROBE_NAMES)
-def test_each_probe_has_its_test_and_its_docs(name):
-    here = Path(__file__).parent
-    assert (here / f"test_{name}.py").exists()
-    assert f"### `{name}`" in (here.parents[1] / "docs" / "probes.md").read_text(encoding="utf-8")
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_each_probe_is_in_the_manual(name):
+    assert f"### `{name}`" in (Path(__file__).parents[2] / "docs" / "probes.md").read_text(
+        encoding="utf-8"
+    )

@@ -7,9 +7,8 @@ from sklearn.svm import SVC
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.probes.measures import svm
-from layerscope.probes.run import run_probes
 from tests.numerics.awkward import awkward, standardised
-from tests.probes.running import probe, value
+from tests.probes.running import probe, run_probes, value
 
 
 def test_matches_scikit_learn(device):

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from layerscope.results import TABLE_COLUMNS, ProbeResults
+from layerscope.probes.choosing import built_in_metrics
+from layerscope.profile import TABLE_COLUMNS, Profile
 from layerscope.runs import Run
 
 ROWS = 10_000
@@ -31,7 +32,7 @@ def results(layers, curves, rows=ROWS, samples=()):
         for key, values in curves.items()
         for layer, value in zip(layers, values, strict=True)
     ]
-    return ProbeResults(
+    return Profile(
         pd.DataFrame(table, columns=TABLE_COLUMNS),
         pd.DataFrame(list(samples)),
         layers=list(layers),
@@ -39,6 +40,7 @@ def results(layers, curves, rows=ROWS, samples=()):
         classes=["a", "b"],
         train_rows=5 * rows,
         test_rows=rows,
+        metrics=built_in_metrics({row[1] for row in table}),
     )
 
 
@@ -92,7 +94,7 @@ def trial(width, k, accuracy, *, status="complete", validated=None, probed=None,
     if validated is not None:
         scores["validation_accuracy"] = validated
     name = f"K{width}-k{k}-{params['nonlinearity']}-{params['depth']}-s{params['seed']}"
-    return Run(name, "oyallon", status, params=params, scores=scores, results=probed)
+    return Run(name, "oyallon", status, params=params, scores=scores, profile=probed)
 
 
 def oyallon_study():
@@ -119,8 +121,8 @@ def network(name, training, errors, **params):
         "montavon",
         params={**setting, "network": name, "training": training, **params},
         scores={"test_accuracy": 0.98, "test_rows": ROWS},
-        results=results(["input", "layer1", "layer2", "layer3", "layer4"], curves),
-        receptive_fields=np.random.default_rng(0).normal(size=(8, 5, 5)),
+        profile=results(["input", "layer1", "layer2", "layer3", "layer4"], curves),
+        arrays={"receptive_fields": np.random.default_rng(0).normal(size=(8, 5, 5))},
     )
 
 
@@ -136,4 +138,4 @@ def montavon_study(**replaced):
 
 def model(name, accuracies, layers=None):
     layers = layers or [f"block{n}" for n in range(len(accuracies))]
-    return Run(name, "model", results=results(layers, accuracy_curves(accuracies)))
+    return Run(name, "model", profile=results(layers, accuracy_curves(accuracies)))

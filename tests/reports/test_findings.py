@@ -8,8 +8,9 @@ from tests.reports.builders import model, results
 
 
 def said(accuracies, untrained=None):
-    baseline = untrained and model("m", untrained).results
-    return "\n".join(findings(model("m", accuracies).results, baseline))
+    profile = model("m", accuracies).profile
+    profile.untrained = untrained and model("m", untrained).profile
+    return "\n".join(findings(profile))
 
 
 def test_a_steady_climb_names_only_the_last_layer_as_best():

@@ -14,8 +14,9 @@ from layerscope.reports.charts import Plot, layer_axis
 from layerscope.reports.content import sections
 from layerscope.reports.page import render_fragment, render_report, write_report
 from layerscope.runs import Run
+from layerscope.studies import STUDIES
 from tests.browser import browser_page
-from tests.reports.builders import geometry, model, montavon_study, oyallon_study, trial
+from tests.reports.builders import geometry, model, montavon_study, oyallon_study, results, trial
 
 FILES = ["report.html", "metrics.json", "verdicts.json", "runs.csv"]
 FILES += ["plots/accuracy.csv", "plots/depth.csv"]
@@ -23,7 +24,7 @@ ODD_NAMES = ["<b>&layer</b>", r"$\bad{x$", "_orig_mod", "=1+1", "層\x07"]
 
 
 def charts(runs):
-    return {chart.name: chart for section in sections(runs) for chart in section.charts}
+    return {chart.name: chart for section in sections(runs, STUDIES) for chart in section.charts}
 
 
 def files(folder):
@@ -33,7 +34,7 @@ def files(folder):
 
 def oddly_named_model():
     run = model("=<i>model</i>", [0.3, 0.6, 0.2, 0.5, 0.6], ODD_NAMES)
-    run.results.samples = pd.DataFrame(
+    run.profile.samples = pd.DataFrame(
         {
             "split": ["train"],
             "index": 17,
@@ -48,7 +49,7 @@ def oddly_named_model():
     )
     png = io.BytesIO()
     Image.new("RGB", (8, 8)).save(png, "png")
-    run.thumbnails = dict.fromkeys(["train/17", "train/4"], png.getvalue())
+    run.profile.thumbnails = dict.fromkeys(["train/17", "train/4"], png.getvalue())
     return run
 
 
@@ -76,7 +77,7 @@ def test_the_variance_figure_shows_each_layers_own_values():
 @pytest.mark.parametrize(("dataset", "published"), [("cifar10", True), ("cifar10-slice", False)])
 def test_published_numbers_stand_only_beside_the_same_data(dataset, published):
     runs = [trial(width, width, 0.5, dataset=dataset) for width in (16, 32)]
-    page = render_report(runs)
+    page = render_report(runs, STUDIES)
     assert ("published" in page.lower()) == published
     assert ("88.0%" in page) == published
     assert ("no replication" in page) != published
@@ -90,21 +91,21 @@ def test_an_unfinished_trial_is_a_gap_and_a_marked_row():
     (plot,) = charts(runs)["oyallon-2-degree"].panels
     np.testing.assert_array_equal(plot.lines[0].y, [0.6, *[np.nan] * 4, 0.8])
     assert plot.absent == [k / 8 for k in statuses]
-    page = render_report(runs)
+    page = render_report(runs, STUDIES)
     assert all(f"<td>{text}</td>" in page for text in [*statuses.values(), "the loss diverged"])
     assert "no trial is picked as the best" in page
 
 
 def test_runs_without_any_result_still_give_a_page():
     failed = montavon_study()[0]
-    failed.status, failed.results, failed.scores = "failed", None, {}
+    failed.status, failed.profile, failed.scores = "failed", None, {}
     runs = [trial(8, 8, None, status="failed"), failed, Run("m", "model", "missing", "deleted")]
-    assert "3 runs: 2 failed, 1 missing." in render_report(runs)
+    assert "3 runs: 2 failed, 1 missing." in render_report(runs, STUDIES)
 
 
 def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
     shallow, deep = model("same", [0.3, 0.5]), model("same", [0.2, 0.3, 0.6])
-    deep.baseline = model("untrained", [0.2, 0.2, 0.2]).results
+    deep.profile.untrained = model("untrained", [0.2, 0.2, 0.2]).profile
     chart = charts([shallow, deep])["linear_accuracy"]
     lines = {line.label: line for line in chart.panels[0].lines}
     assert list(chart.legend) == ["1. same", "2. same", "chance", "untrained"]
@@ -115,7 +116,7 @@ def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
 
 @pytest.mark.parametrize(("rival", "lead"), [(0.6, "clearly ahead of"), (0.699, "within noise of")])
 def test_a_comparison_says_whether_the_leader_is_clear(rival, lead):
-    comparison = sections([model("a", [rival]), model("b", [0.3, 0.7])])[0]
+    comparison = sections([model("a", [rival]), model("b", [0.3, 0.7])], {})[0]
     assert comparison.headlines[-1].startswith("“2. b” has the best features, 70.0% at block1")
     assert lead in comparison.headlines[-1]
 
@@ -133,7 +134,7 @@ def test_layer_ticks_are_few_short_and_distinct(pattern, depth):
 
 def test_an_undefined_metric_is_shown_with_its_layers_and_reason():
     run = model("m", [0.3, 0.5])
-    run.results.undefined = {layer: {"margin": "no boundary"} for layer in run.results.layers}
+    run.profile.undefined = {layer: {"margin": "no boundary"} for layer in run.profile.layers}
     assert "margin is undefined at block0, block1: no boundary" in render_fragment(run)
 
 
@@ -159,9 +160,9 @@ def test_a_fragment_has_thumbnails_and_only_scoped_styles():
 
 def test_equal_runs_give_equal_bytes_whatever_the_users_matplotlib_settings(tmp_path):
     runs = [model("m", [0.3, 0.5]), trial(8, 8, 0.7), trial(16, 16, 0.8)]
-    write_report(runs, tmp_path / "a")
+    write_report(runs, tmp_path / "a", STUDIES)
     with matplotlib.rc_context({"axes.facecolor": "black"}):
-        write_report(runs, tmp_path / "b")
+        write_report(runs, tmp_path / "b", STUDIES)
         assert matplotlib.rcParams["axes.facecolor"] == "black"
     written = files(tmp_path / "a")
     assert written == files(tmp_path / "b")
@@ -183,9 +184,8 @@ def test_a_list_among_the_parameters_is_one_cell(tmp_path):
 
 
 def test_the_numbers_for_dvc(tmp_path):
-    best = trial(8, 4, 0.7, validated=0.9, probed=model("m", [0.1]).results)
-    best.results.table["metric"] = best.results.table["metric"].str.replace("linear", "nn")
-    write_report([best, trial(16, 16, 0.8, validated=0.8)], tmp_path)
+    best = trial(8, 4, 0.7, validated=0.9, probed=results(["a"], {"nn_accuracy": [0.1]}))
+    write_report([best, trial(16, 16, 0.8, validated=0.8)], tmp_path, STUDIES)
     assert json.loads((tmp_path / "metrics.json").read_text())["sweeps"] == {
         "grid": {"test_accuracy": 0.7, "validation_accuracy": 0.9, "width": 8, "degree": 0.5}
     }
@@ -207,7 +207,9 @@ def test_the_page_is_self_contained_and_fits_a_phone_and_a_desktop():
     with browser_page() as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
-        page.set_content(render_report([*oyallon_study(), *montavon_study(), oddly_named_model()]))
+        page.set_content(
+            render_report([*oyallon_study(), *montavon_study(), oddly_named_model()], STUDIES)
+        )
         assert page.inner_text("main").startswith("What was found")
         assert [url for url in requests if not url.startswith("data:")] == []
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

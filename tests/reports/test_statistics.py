@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from layerscope.reports.curves import Curves
 from layerscope.reports.statistics import Estimate, depth_correlation
 from tests.reports.builders import geometry
 
@@ -47,4 +46,6 @@ def test_curves_agree_with_the_result_table(metric, x):
     results = geometry()
     results.table = results.table.sample(frac=1, random_state=0)
     results.table.loc[results.table["layer"] == "layer03", "value"] = np.nan
-    np.testing.assert_allclose(Curves(results)(metric, x), results.curve(metric, x))
+    rows = results.table.query("metric == @metric" + ("" if x is None else " and x == @x"))
+    expected = rows.groupby("layer")["value"].mean().reindex(results.layers)
+    np.testing.assert_allclose(results.curve(metric, x), expected)

@@ -28,7 +28,7 @@ def profile():
     train, test = ({k: v[rows] for k, v in layers.items()} for rows in (np.s_[:60], np.s_[60:]))
     profile = layerscope.probe_arrays(train, labels[:60], test, labels[60:])
     profile.samples["source"] = "private/scan.png"
-    profile.run.thumbnails = {"train/3": b"pixels"}
+    profile.thumbnails = {"train/3": b"pixels"}
     return profile
 
 
@@ -51,10 +51,10 @@ def test_a_profile_comes_back_whole_from_a_local_store(uri, profile):
     run_id = profile.log_to_mlflow()
     assert mlflow.active_run() is None
     (run,) = fetch_runs(connect(uri), [run_id])
-    assert run.results.layers == ODD_LAYERS
-    pd.testing.assert_series_equal(run.results.curve("nc1"), profile.curve("nc1"))
-    assert run.thumbnails == profile.run.thumbnails
-    assert set(run.results.samples["source"]) == {"private/scan.png"}
+    assert run.profile.layers == ODD_LAYERS
+    pd.testing.assert_series_equal(run.profile.curve("nc1"), profile.curve("nc1"))
+    assert run.profile.thumbnails == profile.thumbnails
+    assert set(run.profile.samples["source"]) == {"private/scan.png"}
     history = connect(uri).get_metric_history(run_id, "nn_accuracy")
     expected = list(enumerate(profile.curve("nn_accuracy"), 1))
     assert sorted((point.step, point.value) for point in history) == expected
@@ -93,8 +93,8 @@ def test_images_and_paths_reach_a_server_only_on_request(
         (shared,) = fetch_runs(connect(address), [profile.log_to_mlflow(images=True)])
     assert stored
     assert not [content for content in stored if b"scan.png" in content or b"pixels" in content]
-    assert len(private.results.samples) == 90
-    assert shared.thumbnails == profile.run.thumbnails
+    assert len(private.profile.samples) == 90
+    assert shared.profile.thumbnails == profile.thumbnails
 
 
 @pytest.mark.parametrize(
@@ -159,5 +159,5 @@ def test_two_first_calls_and_a_killed_one_leave_a_store_that_moves_and_no_other_
         assert process.returncode == 0, output
     renamed = folder.rename(tmp_path / "renamed")
     client = connect(sqlite_uri(renamed / "mlflow.db"))
-    assert [run.results.layers for run in fetch_runs(client)] == [["output"]] * 2
+    assert [run.profile.layers for run in fetch_runs(client)] == [["output"]] * 2
     assert str(tmp_path) not in str([run.data.tags for run in client.search_runs(["0"])])

@@ -6,22 +6,33 @@ import torch
 
 from layerscope.datasets.image_set import ImageSet
 from layerscope.files import read_json
+from layerscope.pipeline.plan import Job
 from layerscope.pipeline.training import train_into
+from layerscope.runs import Trial
+from layerscope.studies.oyallon.recipe import paper_recipe, prepare, train_plain
+from layerscope.studies.oyallon.study import PlainSettings
 from layerscope.training import loop
-from layerscope.training.batches import Resident
-from layerscope.training.oyallon import prepare, train_plain
-from layerscope.training.recipes import orthogonalise, paper_recipe
-from layerscope.training.settings import PlainSettings
+from layerscope.training.batches import OnDevice
+from layerscope.training.optimisers import orthogonalise
+from layerscope.training.outcome import Workplace
 from tests.projects import stripes
 
 CPU = torch.device("cpu")
 IMAGES = ImageSet("stripes", list("abc"), *stripes(200), *stripes(90, seed=1))
-FAST = PlainSettings("fast", 55, 16, 0.05, 40, width=6, k=3, nonlinearity="relu", depth=7, seed=0)
-PAPER = replace(FAST, recipe="paper", learning_rate=0.1)
+FAST = PlainSettings(
+    steps=55, batch_size=16, learning_rate=0.05, validation=0.2, width=6, degree=0.5, depth=7
+)
 
 
-def train(settings, work, images=IMAGES, report=lambda *_: None):
-    return train_plain(settings, images, CPU, work, report)
+def changed(**settings):
+    return FAST.model_copy(update=settings)
+
+
+PAPER = changed(recipe="paper", learning_rate=0.1)
+
+
+def train(settings, work, images=IMAGES, report=lambda *_: None, rivals=()):
+    return train_plain(settings, images, Workplace(CPU, work, report, rivals))
 
 
 def same_weights(first, second):
@@ -29,7 +40,7 @@ def same_weights(first, second):
     return all(torch.equal(*pair) for pair in pairs)
 
 
-@pytest.mark.parametrize("settings", [FAST, PAPER, replace(FAST, nonlinearity="signed_sqrt")])
+@pytest.mark.parametrize("settings", [FAST, PAPER, changed(nonlinearity="signed_sqrt")])
 def test_a_resumed_run_learns_and_ends_where_an_unbroken_one_does(settings, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
     unbroken = train(settings, tmp_path / "unbroken")
@@ -46,7 +57,9 @@ def test_a_resumed_run_learns_and_ends_where_an_unbroken_one_does(settings, tmp_
     assert len(shares) == 25
     assert same_weights(resumed, unbroken)
     assert resumed.curves == unbroken.curves
-    assert not same_weights(train(replace(settings, seed=1), tmp_path / "other"), unbroken)
+    assert not same_weights(
+        train(settings.model_copy(update={"seed": 1}), tmp_path / "other"), unbroken
+    )
 
 
 def test_the_test_rows_have_no_say_in_training(tmp_path):
@@ -59,14 +72,14 @@ def test_the_test_rows_have_no_say_in_training(tmp_path):
 
 
 def test_a_trial_is_pruned_only_behind_its_rivals(tmp_path):
-    behind = train(replace(FAST, rivals=((2.0,) * 6,) * 3), tmp_path / "behind")
+    behind = train(FAST, tmp_path / "behind", rivals=((2.0,) * 6,) * 3)
     assert (behind.status, behind.reason) == ("pruned", "pruned after epoch 3")
-    assert train(replace(FAST, rivals=((0.0,) * 6,) * 3), tmp_path / "ahead").status == "complete"
+    assert train(FAST, tmp_path / "ahead", rivals=((0.0,) * 6,) * 3).status == "complete"
 
 
 def test_a_trial_that_runs_out_of_memory_is_a_failure_to_try_again(tmp_path):
     # One layer of this width is more than any machine can address.
-    huge = replace(FAST, width=10**15)
+    huge = Job(Trial("huge", "oyallon", "", "", "", "", {}), changed(width=10**15), None)
     train_into(tmp_path, tmp_path, huge, IMAGES, "cpu", None, lambda *_: None)
     outcome = read_json(tmp_path / "outcome.json")
     assert (outcome["reason"], outcome["retry"]) == ("ran out of memory", True)
@@ -81,7 +94,7 @@ def test_the_papers_rate_halves_every_ten_thousand_steps():
 def test_shifted_batches_are_crops_of_the_image_padded_by_reflection():
     torch.manual_seed(0)
     image = np.arange(2 * 6 * 7, dtype=np.float32).reshape(1, 2, 6, 7)
-    data = Resident.on(CPU, np.concatenate([-image, image]), np.array([0, 1]))
+    data = OnDevice.on(CPU, np.concatenate([-image, image]), np.array([0, 1]))
     mirrored = torch.arange(1000) % 2 == 1
     inputs, labels = data.take_shifted(torch.ones(1000, dtype=torch.long), mirrored)
     padded = np.pad(image[0], [(0, 0), (2, 2), (2, 2)], "reflect")
@@ -102,7 +115,7 @@ def test_only_sets_that_allow_it_are_mirrored(settings, flips):
 
 
 def test_inputs_are_standardised_with_the_training_statistics():
-    network, _, _ = prepare(replace(FAST, validation_rows=0), IMAGES, CPU)
+    network, _, _ = prepare(changed(validation=0), IMAGES, CPU)
     pixels = IMAGES.train_images / 255
     assert network.standardise.mean.item() == pytest.approx(pixels.mean())
     assert network.standardise.deviation.item() == pytest.approx(pixels.std())

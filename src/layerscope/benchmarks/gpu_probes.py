@@ -12,7 +12,7 @@ from layerscope.feature_files import Features
 from layerscope.numerics.backend import select_backend
 from layerscope.numerics.neighbours import nearest
 from layerscope.numerics.scaling import standardisation
-from layerscope.probes.run import run_probes
+from layerscope.profiling import probe_arrays
 
 LAYERS = 13
 NEIGHBOURS = 30
@@ -26,16 +26,16 @@ def gpu_measurements(layer: Features, digits: Features) -> Iterator[Measurement]
     network = layer._replace(train=dict.fromkeys(names, train), test=dict.fromkeys(names, test))
     probes = ["knn", "svm", "contraction", "boundary"]
     # CuPy compiles each kernel when it first meets it.
-    run_probes(layer, probes=probes, device="cuda")
+    probe_arrays(*layer, probes=probes, device="cuda")
     yield from _within(10, f"GPU: Oyallon's four probes, {LAYERS} layers", network, probes)
     yield from _neighbours(train)
-    run_probes(digits, probes=["kpca"], device="cuda")
+    probe_arrays(*digits, probes=["kpca"], device="cuda")
     yield from _within(0.5, "GPU: kpca of one layer", digits, ["kpca"])
 
 
 def _within(seconds: float, work: str, features: Features, probes: list[str]) -> list[Measurement]:
     """These targets are times, so the line to beat is an allowance and not a peer."""
-    run = partial(run_probes, features, probes=probes, device="cuda")
+    run = partial(probe_arrays, *features, probes=probes, device="cuda")
     (ours,) = compare(work, run, [], np.equal)
     allowance = Measurement(work, "allowance for an H100", seconds, target=1)
     return [ours, replace(allowance, ratio=seconds / (ours.seconds or np.inf))]

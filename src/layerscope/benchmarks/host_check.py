@@ -24,12 +24,12 @@ from layerscope.datasets.official import load_built_in
 from layerscope.devices import torch_device
 from layerscope.files import write_json
 from layerscope.numerics.backend import select_backend
-from layerscope.project.plan import plain_settings
-from layerscope.project.schema import Cell
+from layerscope.studies.oyallon.recipe import train_plain
+from layerscope.studies.oyallon.study import PlainSettings
 from layerscope.tracking.client import connect
-from layerscope.tracking.location import SQLITE
+from layerscope.tracking.location import sqlite_uri
 from layerscope.tracking.reading import fetch_runs
-from layerscope.training.oyallon import train_plain
+from layerscope.training.outcome import Workplace
 
 LIMIT_SECONDS = 470
 STAGES = ("check", "data", "sweep", "train", "features", "probes", "track", "report")
@@ -114,12 +114,12 @@ def tracked_sweep(device: str) -> Records:
         for stage in STAGES:
             command = [sys.executable, "-m", f"layerscope.stages.{stage}"]
             subprocess.run(command, cwd=folder, env=environment, check=True)
-        runs = fetch_runs(connect(f"{SQLITE}{folder}/mlflow.db"))
+        runs = fetch_runs(connect(sqlite_uri(Path(folder, "mlflow.db"))))
     return [
         {
             "run": run.name,
             "scores": run.scores,
-            "probes": (probed := run.results.provenance if run.results else {}),
+            "probes": (probed := run.profile.provenance if run.profile else {}),
             "agrees": probed.get("device") == device
             and (run.scores["peak_gpu_memory_bytes"] > 0) == (device == "cuda"),
         }
@@ -128,8 +128,8 @@ def tracked_sweep(device: str) -> Records:
 
 
 def fast_recipe(images: ImageSet, device: torch.device, width: int, epochs: int) -> dict[str, Any]:
-    cell = Cell(width=width, epochs=epochs, batch_size=512, validation=0)
-    settings, budget = plain_settings(cell, len(images.train_labels))
+    settings = PlainSettings(width=width, epochs=epochs, batch_size=512, validation=0).on(images)
     with TemporaryDirectory() as work:
-        outcome = train_plain(settings, images, device, Path(work), lambda *_: None)
+        outcome = train_plain(settings, images, Workplace(device, Path(work)))
+    budget = settings.logged()["budget"]
     return {"dataset": images.name, "width": width, "budget": budget, **outcome.scores}

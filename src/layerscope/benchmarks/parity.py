@@ -6,8 +6,8 @@ import numpy as np
 
 from layerscope.benchmarks.inputs import synthetic_features
 from layerscope.feature_files import Features
-from layerscope.probes.names import PROBE_NAMES
-from layerscope.probes.run import run_probes
+from layerscope.probes.choosing import BUILT_IN
+from layerscope.profiling import probe_arrays
 
 # Solvers stop within a tolerance, so two devices may stop at slightly different points.
 ABSOLUTE_TOLERANCES = {"svm_accuracy": 0.002, "linear_accuracy": 0.002, "kpca_test_error": 0.005}
@@ -33,8 +33,8 @@ def check_parity(device: str, train: int = 3000, test: int = 1000) -> list[dict[
     """Return a record per probe: probe, device, agrees, and its worst metric's difference."""
     features = awkward_features(train, test)
     records = []
-    for probe in PROBE_NAMES:
-        there, here = (run_probes(features, probes=[probe], device=d) for d in (device, "cpu"))
+    for probe in BUILT_IN:
+        there, here = (probe_arrays(*features, probes=[probe], device=d) for d in (device, "cpu"))
         excess, metric, difference = max(
             _difference(str(metric), there.table["value"][rows.index], rows["value"], test)
             for metric, rows in here.table.groupby("metric")

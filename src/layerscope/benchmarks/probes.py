@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerscope.api.arrays import probe_arrays
 from layerscope.benchmarks import peers
 from layerscope.benchmarks.gpu_probes import gpu_measurements
 from layerscope.benchmarks.harness import OURS, Contender, Measurement, compare, is_installed
@@ -18,6 +17,7 @@ from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.feature_files import Features
 from layerscope.numerics.backend import select_backend
 from layerscope.probes.measures.kpca import FIT_ROWS, TEST_ROWS
+from layerscope.profiling import probe_arrays
 
 LIBRARIES = {"scikit-learn": "sklearn", "scikit-learn-intelex": "sklearnex", "faiss": "faiss"}
 ABSOLUTE_TOLERANCES = {

@@ -17,13 +17,10 @@ from torchvision import transforms
 from layerscope.benchmarks.harness import Contender, Measurement, compare
 from layerscope.datasets.image_set import ImageSet
 from layerscope.devices import keep_freed_memory
-from layerscope.networks.plain import plain_network
-from layerscope.project.cost import plain_work
-from layerscope.project.plan import plain_settings
-from layerscope.project.schema import Cell
+from layerscope.studies.oyallon.network import plain_network
+from layerscope.studies.oyallon.recipe import prepare
+from layerscope.studies.oyallon.study import PlainSettings
 from layerscope.training.loop import fit
-from layerscope.training.oyallon import prepare
-from layerscope.training.settings import PlainSettings
 
 CPU_STEPS, GPU_STEPS = 20, 200
 BATCH_SIZE = 128
@@ -68,7 +65,8 @@ def share_of_matrix_rate(device: torch.device, width: int, side: int) -> list[Me
     steps = GPU_STEPS if device.type == "cuda" else 1
     images = random_images(steps * BATCH_SIZE)
     settings = _paper_settings(images, width, 1.0)
-    flops = plain_work(settings, [3, 32, 32])[0] * steps / settings.steps
+    # Three passes of 3×3 multiply-adds: the first block, then four blocks at each of three sizes.
+    flops = 3 * 9 * 2 * steps * BATCH_SIZE * 32**2 * width * (3 + 4 * (1 + 1 / 4 + 1 / 16) * width)
     matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16)
 
     def products() -> float:
@@ -87,8 +85,10 @@ def share_of_matrix_rate(device: torch.device, width: int, side: int) -> list[Me
 
 def _paper_settings(images: ImageSet, width: int, degree: float) -> PlainSettings:
     # The whole budget, so that the trainer compiles as it would for a real run.
-    cell = Cell(recipe="paper", width=width, degree=degree, validation=0, learning_rate=0.01)
-    return plain_settings(cell, len(images.train_labels))[0]
+    cell = PlainSettings(
+        recipe="paper", width=width, degree=degree, validation=0, learning_rate=0.01
+    )
+    return cell.on(images)
 
 
 def _our_epochs(
@@ -148,7 +148,7 @@ def _plain_epochs(
 ) -> Iterator[float]:
     network = textbook_network(settings.width, settings.k, 0.4).to(device)
     optimiser = torch.optim.SGD(
-        network.parameters(), settings.learning_rate, 0.9, weight_decay=2e-4
+        network.parameters(), settings.learning_rate or 0, 0.9, weight_decay=2e-4
     )
     loader = DataLoader(
         _Pictures(images),

@@ -10,6 +10,7 @@ from torch import nn
 
 from layerscope.capture.dataflow import tensors_in
 from layerscope.errors import LayerscopeError
+from layerscope.labels import read_labels
 
 LABEL_KEYS = ("label", "labels", "target", "targets", "y")
 PADDING_IS_TRUE = ("src_key_padding_mask", "key_padding_mask")
@@ -51,28 +52,20 @@ def read_batch(batch: Any, has_forward: bool) -> Batch:
     shapes = [tensor.shape for tensor in tensors_in(inputs) if tensor.ndim]
     if labels is None:
         return Batch(inputs, None, shapes[0][0] if shapes else len(inputs))
-    labels = _label_array(labels)
+    labels = read_labels(labels, "a batch's labels")
     if shapes and not isinstance(inputs, list) and all(len(labels) not in s[:2] for s in shapes):
         raise LayerscopeError(f"A batch has {shapes[0][0]} inputs but {len(labels)} labels.")
     return Batch(inputs, labels, len(labels))
 
 
+def as_inputs(images: torch.Tensor) -> torch.Tensor:
+    """A model without preprocessing takes bytes scaled to 0…1, and other numbers as they are."""
+    return images / 255 if images.dtype == torch.uint8 else images
+
+
 def _as_tensor(value: Any) -> Any:
     is_numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
     return torch.from_numpy(value.copy()) if is_numbers else value
-
-
-def _label_array(labels: Any) -> np.ndarray:
-    # Through a list, which also copies: a loader may reuse its buffers.
-    array = np.array(labels.tolist() if hasattr(labels, "tolist") else labels)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise LayerscopeError(
-            f"A batch's labels have shape {array.shape}. Give one class for each row: "
-            "not one-hot vectors, and not a label for each token or pixel."
-        )
-    return array
 
 
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -23,16 +23,15 @@ from layerscope.capture.batches import (
     to_device,
 )
 from layerscope.capture.layers import default_layers, named_layers
-from layerscope.capture.pooling import Layout, Pool, Pooler, check_pool, make_poolers
+from layerscope.capture.pooling import Pooler, check_pool, make_poolers
 from layerscope.capture.state import borrowed, input_dtype, unwrap
 from layerscope.capture.storage import RowStore
 from layerscope.capture.tracing import Call, main_tensor, trace
 from layerscope.console import duration, progress, say
 from layerscope.errors import LayerscopeError
+from layerscope.options import Options
 
 SECONDS_WORTH_A_WARNING = 20
-
-Mask = Callable[[Any], torch.Tensor | None]
 
 
 class LayerShape(NamedTuple):
@@ -61,25 +60,17 @@ class Captured:
 def capture(
     model: nn.Module,
     batches: Iterable[Any],
-    *,
-    layers: Sequence[str] | None = None,
-    pool: Pool = "mean",
-    forward: Forward | None = None,
-    device: str = "auto",
-    layout: Layout = None,
-    skip_tokens: int = 0,
-    mask: Mask | None = None,
-    output: str | int | None = None,
-    memory_budget: float | None = None,
+    options: Options,
     keep_on_gpu: bool = False,
     on_first_batch: Callable[[dict[str, LayerShape]], None] | None = None,
 ) -> Captured:
-    """Run `model` over `batches` and leave it as it was. `layerscope.extract` has the options.
+    """Run `model` over `batches` and leave it as it was.
 
     Features are NumPy arrays; with `keep_on_gpu`, those that fit there stay torch tensors.
     `on_first_batch` can show the shapes, or refuse them, before the long part begins.
     """
-    check_pool(pool)
+    layers, forward, output = options.layers, options.forward, options.output
+    check_pool(options.pool)
     model = unwrap(model)
     # Not `len`: generators have none, and that of a DataLoader over a stream raises.
     batch_count = length_hint(batches) or None
@@ -87,29 +78,31 @@ def capture(
     remaining = (batch for batch in remaining if batch.rows)
     if (first := next(remaining, None)) is None:
         raise LayerscopeError("The data has no rows.")
-    with borrowed(model, device) as target, ExitStack() as stack:
+    with borrowed(model, options.device) as target, ExitStack() as stack:
         prepare = partial(to_device, device=target, dtype=input_dtype(model))
         run = partial(_run, forward or call_model, model)
         root = trace(model, lambda inputs: run(prepare(inputs)), first, output)
         patterns = [layers] if isinstance(layers, str) else layers
         calls = default_layers(root) if patterns is None else named_layers(root, patterns)
-        poolers = make_poolers(calls, pool, layout, skip_tokens, may_drop=layers is None)
+        poolers = make_poolers(
+            calls, options.pool, options.layout, options.skip_tokens, may_drop=layers is None
+        )
         recorder = _Recorder(root, poolers, output)
         for module in {call.module for call in poolers}:
             stack.enter_context(module.register_forward_hook(recorder.hook))
         gpu = target if keep_on_gpu and target.type == "cuda" else None
-        store = stack.enter_context(closing(RowStore(memory_budget, gpu)))
+        store = stack.enter_context(closing(RowStore(options.memory_budget, gpu)))
         advance = stack.enter_context(progress("Extracting features", batch_count))
         labels: list[Any] = []
         for batch in chain([first], remaining):
             started = time.monotonic()
             inputs = prepare(batch.inputs)
-            real = mask(inputs) if mask else real_tokens(model, inputs)
+            real = options.mask(inputs) if options.mask else real_tokens(model, inputs)
             pooled = recorder.record(partial(run, inputs), batch, real)
             if not labels:
                 store.check_room(pooled, (batch_count or 1) * batch.rows)
                 if on_first_batch:
-                    on_first_batch(recorder.shapes)
+                    on_first_batch({layer: recorder.shapes[layer] for layer in pooled})
             # The second batch is the first that does not pay for warming up.
             if len(labels) == 1 and batch_count:
                 _announce((time.monotonic() - started) * batch_count)

@@ -1,7 +1,5 @@
 """Building a model from a text such as `timm:resnet18`, with its own preprocessing."""
 
-import importlib
-import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ from torch import nn
 
 from layerscope.capture.state import seeded
 from layerscope.errors import LayerscopeError, did_you_mean, needing_extras
+from layerscope.importing import import_callable
 
 State = dict[str, torch.Tensor]
 
@@ -133,24 +132,7 @@ def _no_download(spec: str, error: Exception) -> LayerscopeError:
 
 
 def _from_function(spec: str) -> LoadedModel:
-    place, _, name = spec.rpartition(":")
-    file = Path(place)
-    folder, module_name = (file.parent, file.stem) if file.suffix == ".py" else (Path(), place)
-    # The folder stays on the path, since the model may import files beside it when it runs.
-    if str(folder.resolve()) not in sys.path:
-        sys.path.insert(0, str(folder.resolve()))
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        raise LayerscopeError(
-            f"Could not import {place!r} for the model {spec}: {error}."
-        ) from error
-    if file.suffix == ".py" and Path(module.__file__ or "").resolve() != file.resolve():
-        raise LayerscopeError(f"{file} is missing, or has the name of another module. Rename it.")
-    build = getattr(module, name, None)
-    if not callable(build):
-        public = [item for item in vars(module) if not item.startswith("_")]
-        raise LayerscopeError(f"{place} has no function {name!r}. {did_you_mean(name, public)}")
+    build = import_callable(spec, "function")
     # Weights that the function leaves random are then the same in every run.
     with seeded(0):
         built = build if isinstance(build, nn.Module) else build()

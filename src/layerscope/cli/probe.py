@@ -1,5 +1,8 @@
 """`layerscope probe`: a depth profile of a model on some data, or of a feature file."""
 
+import inspect
+from contextlib import suppress
+from dataclasses import Field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -7,8 +10,8 @@ import typer
 from typer import Option
 
 from layerscope.errors import LayerscopeError
+from layerscope.options import PROBING, Options, options_of
 from layerscope.outputs import PROFILE_FILES, check_replaceable
-from layerscope.privacy import without_folders
 
 MODEL = "With --model"
 DOWNLOADS = Path("data", "downloads")
@@ -27,76 +30,41 @@ def probe(
     weights: Annotated[
         Path | None, Option(help="A state dict or .safetensors file.", rich_help_panel=MODEL)
     ] = None,
-    layers: Annotated[
-        str | None,
-        Option(help="Names or globs, with commas. Default: the blocks.", rich_help_panel=MODEL),
-    ] = None,
-    pool: Annotated[
-        str | None, Option(help="mean (the default), flatten or cls.", rich_help_panel=MODEL)
-    ] = None,
-    skip_tokens: Annotated[
-        int | None,
-        Option(min=0, help="Class and register tokens to leave out.", rich_help_panel=MODEL),
-    ] = None,
-    layout: Annotated[
-        str | None,
-        Option(help="Axes, such as BHWC, if the model does not show them.", rich_help_panel=MODEL),
-    ] = None,
-    output: Annotated[
-        str | None,
-        Option(help="The key to take where a layer gives a dict.", rich_help_panel=MODEL),
-    ] = None,
     size: Annotated[
         int | None,
         Option(min=1, help="First scale and crop images to this square.", rich_help_panel=MODEL),
     ] = None,
-    batch_size: Annotated[
-        int | None, Option(min=1, help="Default: 16.", rich_help_panel=MODEL)
-    ] = None,
-    baseline: Annotated[
-        bool, Option("--baseline", help="Add the model, untrained.", rich_help_panel=MODEL)
-    ] = False,
-    probes: Annotated[
-        str | None, Option(help="Names, with commas. Default: all but svm and kpca.")
-    ] = None,
-    max_rows: Annotated[
-        int | None, Option(min=2, help="Probe a seeded, stratified sample of each split.")
-    ] = None,
-    device: Annotated[str, Option(help="auto, cpu or cuda.")] = "auto",
-    seed: Annotated[int, Option(min=0, help="For the split, the sample and the baseline.")] = 0,
-    name: Annotated[str | None, Option(help="What the report and MLflow call it.")] = None,
     track: Annotated[bool, Option("--track", help="Also log the profile to MLflow.")] = False,
     upload_images: Annotated[
-        bool, Option("--upload-images", help="Send thumbnails and paths to a remote server too.")
+        bool, Option("--upload-images", help="Send thumbnails and file names to a server too.")
     ] = False,
+    **written: Any,
 ) -> None:
     """Profile a model's layers on some data, or the layers of a feature file."""
     from layerscope.console import say
-    from layerscope.probes.names import check_probe_names
+    from layerscope.probes.choosing import chosen_probes
 
-    shared: dict[str, Any] = {"device": device, "seed": seed, "max_rows": max_rows}
-    shared["probes"] = check_probe_names(probes)
-    for_model: dict[str, Any] = {
-        "layers": None if layers is None else [layer.strip() for layer in layers.split(",")],
-        "pool": pool,
-        "skip_tokens": skip_tokens,
-        "layout": layout,
-        "output": output,
-        "size": size,
-        "batch_size": batch_size,
-        "baseline": baseline or None,
+    given = {
+        name: _parsed(name, text)
+        for name, text in written.items()
+        if text is not None and text is not False
     }
-    for_model = {option: value for option, value in for_model.items() if value is not None}
+    options = Options(**given)
+    chosen_probes(options)
     if upload_images and not track:
         raise LayerscopeError("--upload-images goes with --track.")
-    check_replaceable(out, [name for name in PROFILE_FILES if baseline or name != "baseline.csv"])
+    if track:
+        import mlflow  # noqa: F401 (If its extra is missing, say so before the long work.)
+    check_replaceable(out, [f for f in PROFILE_FILES if options.baseline or f != "baseline.csv"])
     if features and not (model or data or weights):
-        if for_model:
-            raise LayerscopeError(f"--{next(iter(for_model)).replace('_', '-')} needs --model.")
-        from layerscope.api.arrays import probe_arrays
+        for_arrays = {option.name for option in options_of(PROBING)}
+        if others := [name for name in [*given, *["size"] * bool(size)] if name not in for_arrays]:
+            raise LayerscopeError(f"{_flag(others[0])} needs --model.")
         from layerscope.feature_files import read_features
+        from layerscope.profiling import profile_of
 
-        profile = probe_arrays(*read_features(features), name=name or features.stem, **shared)
+        named = replace(options, name=options.name or features.stem)
+        profile = profile_of([read_features(features)], {}, named)
     elif model and data and not features:
         from layerscope.datasets.catalogue import BUILT_IN
         from layerscope.datasets.sources import open_source
@@ -104,11 +72,12 @@ def probe(
         if data in BUILT_IN and Path(data).exists():
             say(f"Using the folder ./{data}, and not the built-in set of that name.")
             data = f"./{data}"
-        source = open_source(data, seed=seed, downloads=DOWNLOADS)
-        from layerscope.api.sources import probe_source
+        source = open_source(data, seed=options.seed, downloads=DOWNLOADS)
+        for note in source.notes:
+            say(note)
+        from layerscope.capture.sources import probe_source
 
-        name = name or f"{without_folders(model)} on {source.name}"
-        profile = probe_source(model, weights, source, name=name, **shared, **for_model)
+        profile = probe_source(model, weights, source, options, size)
     else:
         raise LayerscopeError("Give either --features FILE, or --model SPEC and --data SOURCE.")
     profile.save(out)
@@ -116,3 +85,38 @@ def probe(
     say(f"Wrote {out / 'report.html'}, metrics.csv and samples.csv.")
     if track:
         say(f"Logged MLflow run {profile.log_to_mlflow(images=upload_images or None)}.")
+
+
+def _flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _parsed(name: str, text: Any) -> Any:
+    """Lists are written with commas. An option that takes a number or a word gets the number."""
+    written = WRITTEN[name].metadata["written"]
+    if written is list:
+        return [item.strip() for item in text.split(",") if item.strip()]
+    if isinstance(written, tuple):
+        with suppress(ValueError):
+            return written[0](text)
+    return text
+
+
+def _as_parameter(option: Field[Any]) -> inspect.Parameter:
+    written, about = option.metadata["written"], option.metadata["help"]
+    default = f" Default: {option.default}." if option.default else ""
+    panel = None if PROBING in option.metadata["steps"] else MODEL
+    about += " Separate them by commas." if written is list else default
+    flag = Option(_flag(option.name), help=about, rich_help_panel=panel, show_default=False)
+    kind: Any = written if written in (bool, int, float) else str
+    annotation = Annotated[kind | None, flag]
+    return inspect.Parameter(
+        option.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+    )
+
+
+WRITTEN = {option.name: option for option in fields(Options) if option.metadata["written"]}
+_parameters = [*inspect.signature(probe).parameters.values()][:-1]
+_parameters += map(_as_parameter, WRITTEN.values())
+probe.__signature__ = inspect.Signature(_parameters)  # type: ignore[attr-defined]
+probe.__annotations__ = {parameter.name: parameter.annotation for parameter in _parameters}

@@ -10,6 +10,7 @@ def ui(
     optuna_port: Annotated[int, typer.Option(min=1, max=65535)] = 8080,
 ) -> None:
     """Serve MLflow and optuna-dashboard on this machine alone, until Ctrl-C."""
-    from layerscope.pipeline.dashboards import serve
+    from layerscope.pipeline.paths import root
+    from layerscope.tracking.dashboards import serve
 
-    serve(mlflow_port, optuna_port)
+    serve(root(), mlflow_port, optuna_port)

@@ -30,6 +30,19 @@ class ImageSet:
     origins: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # on how it was read; neither hashed nor saved
 
+    @property
+    def train_rows(self) -> int:
+        return len(self.train_labels)
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.train_images.shape[1:])
+
+    @property
+    def in_unit_range(self) -> bool:
+        pixels = self.train_images
+        return pixels.dtype == np.uint8 or bool(pixels.min() >= 0 and pixels.max() <= 1)
+
     def content_hash(self) -> str:
         digest = hashlib.sha256(json.dumps([self.classes, self.flips]).encode())
         for array in (getattr(self, name) for name in ARRAYS):

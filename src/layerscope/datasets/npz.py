@@ -7,6 +7,7 @@ import numpy as np
 
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import NpzArrays
+from layerscope.labels import read_labels
 
 TRAIN_KEYS = (
     ("train_images", "train_labels"),
@@ -84,23 +85,14 @@ def _keys(path: Path, arrays: NpzArrays, choices: tuple[tuple[str, str], ...]) -
 
 def _pair(path: Path, arrays: NpzArrays, images_key: str, labels_key: str) -> Labelled:
     images = _images(arrays[images_key], f"{images_key} in {path}")
-    labels = _labels(arrays[labels_key], f"{labels_key} in {path}")
+    labels = read_labels(arrays[labels_key], f"{labels_key} in {path}")
+    if labels.dtype.kind == "f":
+        raise LayerscopeError(f"{labels_key} in {path} should hold classes: whole numbers or text.")
     if len(images) != len(labels):
         raise LayerscopeError(
             f"{path} has {len(images)} rows in {images_key} but {len(labels)} in {labels_key}."
         )
     return images, labels
-
-
-def _labels(labels: np.ndarray, where: str) -> np.ndarray:
-    if labels.ndim == 0 or labels.size != len(labels):
-        raise LayerscopeError(f"{where} has shape {labels.shape}. Give one class for each row.")
-    labels = labels.ravel()
-    if labels.dtype.kind == "f":
-        if not np.isfinite(labels).all() or (labels != labels.round()).any():
-            raise LayerscopeError(f"{where} should hold classes: whole numbers or text.")
-        return labels.astype(np.int64)
-    return np.char.decode(labels, errors="replace") if labels.dtype.kind == "S" else labels
 
 
 def _images(images: np.ndarray, where: str) -> np.ndarray:

@@ -2,9 +2,9 @@
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import psutil
@@ -12,19 +12,15 @@ from PIL import Image, ImageOps
 
 from layerscope.console import progress, say
 from layerscope.datasets.catalogue import BUILT_IN
-from layerscope.datasets.folders import (
-    ClassFiles,
-    Decoding,
-    find_images,
-    printable,
-    read_image,
-    survey,
-)
+from layerscope.datasets.folders import ClassFiles, find_images
 from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.images import Decoding, as_picture, read_image, survey
 from layerscope.datasets.npz import Labelled, read_npz
 from layerscope.datasets.official import load_built_in, recognise
+from layerscope.datasets.origins import Origin
 from layerscope.errors import LayerscopeError, did_you_mean
-from layerscope.splits import stratified_split
+from layerscope.files import printable
+from layerscope.splits import sample_note, sample_rows, stratified_split
 
 TEST_SHARE = 0.2
 COPIES_IN_MEMORY = 3  # that writing or training a set makes
@@ -38,6 +34,18 @@ class Split:
     labels: np.ndarray
     rows: np.ndarray
     decoding: Decoding = field(default_factory=Decoding)
+    # For images that were read earlier: the user's index of each, and their files by that index.
+    read_from: tuple[np.ndarray, np.ndarray | None] | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def origin(self, size: int | None = None) -> Origin:
+        everything = np.arange(len(self.labels)), self.images if self.has_files else None
+        indices, files = self.read_from or everything
+
+        def picture(index: int) -> Image.Image | None:
+            return as_picture(self.pixels(int(indices.searchsorted(index)), size))
+
+        return Origin(indices[self.rows], files, picture, self.notes)
 
     @property
     def has_files(self) -> bool:
@@ -75,7 +83,20 @@ class Source:
     def of(cls, images: ImageSet) -> Self:
         train = _whole(images.train_images, images.train_labels)
         test = _whole(images.test_images, images.test_labels)
+        train.read_from, test.read_from = images.origin("train"), images.origin("test")
         return cls(images.name, images.classes, train, test, images.flips)
+
+    @property
+    def splits(self) -> dict[str, Split]:
+        return {"train": self.train, "test": self.test}
+
+    def sampled(self, max_rows: int | None, seed: int) -> Self:
+        splits: dict[str, Any] = {}
+        for name, split in self.splits.items():
+            rows = split.rows[sample_rows(split.labels[split.rows], max_rows, seed)]
+            notes = sample_note(name, len(rows), len(split.rows), seed)
+            splits[name] = replace(split, rows=rows, notes=notes)
+        return replace(self, **splits)
 
 
 def _whole(images: np.ndarray, labels: np.ndarray) -> Split:
@@ -180,7 +201,7 @@ def _origins(source: Source, folder: Path) -> dict[str, dict[str, list]]:
             if split.has_files
             else [],
         }
-        for name, split in (("train", source.train), ("test", source.test))
+        for name, split in source.splits.items()
     }
 
 

@@ -12,15 +12,13 @@ from distributed import Client, KilledWorker, get_worker
 from layerscope.console import say
 from layerscope.datasets.image_set import ImageSet
 from layerscope.errors import LayerscopeError, without_credentials
-from layerscope.files import read_json, remove, write_json
+from layerscope.files import PROVENANCE, read_json, remove, write_json
+from layerscope.pipeline.manifests import MANIFEST
 from layerscope.pipeline.outcomes import git_commit, write_failure
+from layerscope.pipeline.plan import Job
+from layerscope.pipeline.schema import Compute
+from layerscope.pipeline.store import Store
 from layerscope.pipeline.workers import KILLED
-from layerscope.project.manifests import MANIFEST
-from layerscope.project.paths import PROVENANCE
-from layerscope.project.plan import Job
-from layerscope.project.schema import Execution
-from layerscope.project.store import Store
-from layerscope.training.settings import versions_of
 
 CONNECT_SECONDS = 8
 # Trials in one process would draw from one random generator.
@@ -28,12 +26,12 @@ ONE_TRIAL_AT_A_TIME = threading.Lock()
 
 
 class ClusterWorkers:
-    def __init__(self, store: Store, execution: Execution, device: str) -> None:
-        self.store, self.threads, self.device = store, execution.threads, device
+    def __init__(self, store: Store, compute: Compute, device: str) -> None:
+        self.store, self.threads, self.device = store, compute.threads, device
         try:
-            self.client = Client(execution.scheduler, timeout=CONNECT_SECONDS)
+            self.client = Client(compute.scheduler, timeout=CONNECT_SECONDS)
         except (OSError, ValueError) as error:
-            address = without_credentials(execution.scheduler)
+            address = without_credentials(compute.scheduler)
             raise LayerscopeError(f"Cannot reach the Dask scheduler at {address}.") from error
         if not self.client.nthreads():
             say("The Dask scheduler has no workers yet. Trials start when they join.")
@@ -47,7 +45,7 @@ class ClusterWorkers:
         arguments = (
             job,
             self._ship(job),
-            versions_of(job.settings),
+            job.versions,
             self.device,
             self.threads,
             self.topic,
@@ -102,7 +100,7 @@ def _train(
     from layerscope.pipeline.training import train_into
 
     worker, fingerprint = get_worker(), job.trial.fingerprint
-    if versions != versions_of(job.settings):
+    if versions != job.versions:
         raise LayerscopeError(
             f"The Dask worker {worker.name} has another version of this network or recipe. "
             "Install the same layerscope there, and restart it."
@@ -116,7 +114,7 @@ def _train(
     store = Store(scratch, scratch)
 
     def write(result: Path) -> None:
-        train_into(result, store.work(fingerprint), job.settings, images, device, threads, report)
+        train_into(result, store.work(fingerprint), job, images, device, threads, report)
 
     with ONE_TRIAL_AT_A_TIME:
         made = store.make(fingerprint, write)

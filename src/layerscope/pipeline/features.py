@@ -1,83 +1,125 @@
-"""Each layer's features, for the pipeline's own networks and for the user's models."""
+"""Storing each layer's features, for the studies' networks and for the user's models."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from traceback import extract_tb
 
-import numpy as np
-import torch
+import psutil
 
-from layerscope.api.sources import model_features
-from layerscope.capture.extraction import capture
-from layerscope.capture.loading import LoadedModel, load_model
-from layerscope.datasets.image_set import ImageSet
-from layerscope.errors import LayerscopeError, ModelError
-from layerscope.feature_files import Features
-from layerscope.networks.weights import probed_layers, read_network
-from layerscope.project.paths import users_path
-from layerscope.project.schema import Model
-from layerscope.project.trials import Trial
-from layerscope.project.watching import is_users
-from layerscope.training.batches import Resident
-from layerscope.training.partition import partition
+from layerscope.console import progress, say
+from layerscope.datasets.sources import Source
+from layerscope.errors import LayerscopeError
+from layerscope.feature_files import write_features
+from layerscope.files import (
+    FEATURES,
+    OUTCOME,
+    PROVENANCE,
+    UNTRAINED,
+    WEIGHTS,
+    digest,
+    file_digest,
+    write_json,
+)
+from layerscope.pipeline import models
+from layerscope.pipeline.fingerprints import version_key
+from layerscope.pipeline.outcomes import machine, read_outcome, write_failure
+from layerscope.pipeline.prepared import read_prepared
+from layerscope.pipeline.schema import TRAINING_STAGES, Params
+from layerscope.pipeline.store import Store
+from layerscope.pipeline.trials import as_index, read_trials
+from layerscope.runs import OWN_MODEL, Trial
+from layerscope.studies import STUDIES
+
+NETWORK_BATCH_SIZE = 128
 
 
-def network_features(trial: Trial, weights: Path, images: ImageSet, device: str) -> Features:
-    """Oyallon averages over space, on all rows. Montavon flattens, on the analysis rows."""
-    if trial.study == "oyallon":
-        pool = "mean"
-        splits = [
-            (images.train_images, images.train_labels),
-            (images.test_images, images.test_labels),
-        ]
-    else:
-        pool = "flatten"
-        analysed = partition(images.train_labels, trial.params["seed"])[2:]
-        splits = [(images.train_images[rows], images.train_labels[rows]) for rows in analysed]
-    network = read_network(weights)
-    train, test = (
-        capture(
-            network,
-            Resident.on(torch.device("cpu"), *split).in_order(),
-            layers=probed_layers(network),
-            pool=pool,
-            layout="BCHW",
-            device=device,
-        )
-        for split in splits
+def store_features(params: Params) -> None:
+    store, own = Store.of("features"), models.model_trials(params)
+    for name, trial in own.items():
+        if store.find(trial.fingerprint) and (
+            "retry" in read_outcome(trial)
+            or (_is_forced() and models.can_build(params.models[name]))
+        ):
+            store.forget(trial.fingerprint)
+    work = {t.fingerprint: (t.fingerprint, partial(_of_model, t, params)) for t in own.values()}
+    version = version_key("features", {"capture": models.CAPTURE_VERSION})
+    for trial in read_trials(*TRAINING_STAGES):
+        if weights := read_outcome(trial).get("weights"):
+            key = digest(trial.fingerprint, weights, version)
+            work[trial.fingerprint] = key, partial(_of_network, trial, params)
+    missing = [(key, extract) for key, extract in work.values() if not store.find(key)]
+    with progress("Extracting features", len(missing)) as advance:
+        for key, extract in missing:
+            store.make(key, extract)
+            advance(1)
+    of_trial = {fingerprint: key for fingerprint, (key, _) in work.items()}
+    index = as_index(list(own.values()), of_trial=of_trial, origins=models.model_origins())
+    store.publish(of_trial.values(), index)
+
+
+def analysed(trial: Trial) -> Source:
+    """Return the rows whose features are stored."""
+    source = Source.of(read_prepared()[trial.data].load())
+    if trial.study == OWN_MODEL:
+        return source.sampled(trial.params.get("max_rows"), trial.params.get("seed", 0))
+    return STUDIES[trial.study].analysed(source, trial.params)
+
+
+def _is_forced() -> bool:
+    """DVC does not tell a stage about `--force`, so its own command line is read."""
+    with suppress(psutil.Error):
+        for words in (process.cmdline() for process in psutil.Process().parents()):
+            if any(Path(word).stem == "dvc" for word in words[:3]):
+                return any(re.fullmatch("--force(-downstream)?|-[a-z]*f[a-z]*", w) for w in words)
+    return False
+
+
+def _of_network(trial: Trial, params: Params, result: Path) -> None:
+    # Imported here, so that a stage with nothing to extract never loads torch.
+    from layerscope.capture.loading import LoadedModel
+    from layerscope.capture.sources import source_features
+    from layerscope.training.weights import probed_layers, read_network
+
+    study, provenance = STUDIES[trial.study], _start(params.device)
+    weights = Store.of(trial.stage).folder(trial.fingerprint, afresh=True) / WEIGHTS
+    network = read_network(weights, study.network)
+    options = replace(
+        params.options(trial.study),
+        layers=probed_layers(network),
+        pool=study.pool,
+        layout="BCHW",
+        batch_size=NETWORK_BATCH_SIZE,
+        verbose=False,
     )
-    names = np.array(images.classes)
-    return Features(train.features, names[splits[0][1]], test.features, names[splits[1][1]])
+    (features,) = source_features(LoadedModel(network, None), analysed(trial), options)
+    write_features(result / FEATURES, features)
+    write_json(result / PROVENANCE, machine() | provenance)
 
 
-@contextmanager
-def _as_model_errors() -> Iterator[None]:
+def _of_model(trial: Trial, params: Params, result: Path) -> None:
+    name, source = models.model_name(trial), analysed(trial)
+    options = params.options(OWN_MODEL, name)
+    provenance = _start(options.device)
     try:
-        yield
-    except LayerscopeError:
-        raise
-    except Exception as error:
-        frames = [
-            frame for frame in extract_tb(error.__traceback__) if is_users(Path(frame.filename))
-        ]
-        place = f" in {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ModelError(f"The model raised {type(error).__name__}{place}: {reason}.") from error
+        captured = models.own_features(models.load(params.models[name]), source, options)
+        files = [result / FEATURES, result / UNTRAINED][: 1 + options.baseline]
+        for file in files:
+            write_features(file, next(captured))
+    except LayerscopeError as error:
+        say(f"{trial.name}: {error}")
+        write_failure(result, str(error))
+        return
+    if changed := models.changed_files(models.model_origins()[name]):
+        raise LayerscopeError(f"{changed[0]} has changed since the run began. Run it again.")
+    outcome = {"status": "complete", "reason": "", "scores": {}, "curves": {}}
+    write_json(result / OUTCOME, outcome | {"features": digest(list(map(file_digest, files)))})
+    write_json(result / PROVENANCE, machine() | provenance)
 
 
-@_as_model_errors()
-def load_users_model(model: Model) -> LoadedModel:
-    weights = users_path(model.weights) if model.weights else None
-    if weights and not weights.is_file():
-        raise LayerscopeError(f"{model.weights} does not exist.") from FileNotFoundError()
-    return load_model(model.model, weights)
+def _start(device: str) -> dict[str, str]:
+    from layerscope.devices import keep_freed_memory, torch_device
 
-
-@_as_model_errors()
-def users_features(
-    model: Model, loaded: LoadedModel, images: ImageSet, device: str, verbose: bool = True
-) -> Features:
-    return model_features(
-        loaded, images, layers=model.layers, pool=model.pool, device=device, verbose=verbose
-    )
+    keep_freed_memory()
+    return {"device": torch_device(device).type}

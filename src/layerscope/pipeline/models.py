@@ -1,22 +1,29 @@
 """The user's models in params.yaml: what each is made of, and its trial."""
 
 import hashlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 from layerscope.console import say
-from layerscope.datasets.image_set import ARRAYS
+from layerscope.datasets.sources import Source
 from layerscope.errors import LayerscopeError, ModelError
+from layerscope.feature_files import Features
+from layerscope.files import digest
+from layerscope.options import CAPTURE, Options
+from layerscope.pipeline.fingerprints import content_digest
+from layerscope.pipeline.paths import INDEX, RESULTS, users_path
+from layerscope.pipeline.prepared import prepare, read_prepared
+from layerscope.pipeline.schema import Model, Params
+from layerscope.pipeline.stamps import read_stamp
+from layerscope.pipeline.trials import read_index
+from layerscope.pipeline.watching import is_users, watching
 from layerscope.privacy import without_folders
-from layerscope.project.fingerprints import content_digest, digest
-from layerscope.project.paths import INDEX, RESULTS, users_path
-from layerscope.project.prepared import prepare, read_prepared
-from layerscope.project.schema import Model, Params
-from layerscope.project.stamps import read_stamp
-from layerscope.project.trials import Trial, read_index
-from layerscope.project.watching import watching
+from layerscope.probes.choosing import chosen_probes
+from layerscope.runs import OWN_MODEL, Trial
 
 TRIAL_ROWS = 4
 # Raise it when the same model gives other features than before.
@@ -25,22 +32,21 @@ CAPTURE_VERSION = 1
 Origin = dict[str, Any]
 
 
-def model_origin(name: str, model: Model, data: dict[str, Any]) -> Origin:
+def model_origin(name: str, params: Params, data: dict[str, Any]) -> Origin:
     """Build the model, run it on a few images, and return the hashes of all that made it.
 
     The weights are hashed as built, so it does not matter where they came from.
     """
-    from layerscope.pipeline.features import load_users_model, users_features
-
-    images = prepare(model.data, data)
-    few = replace(images, **{key: getattr(images, key)[:TRIAL_ROWS] for key in ARRAYS})
+    model, options = params.models[name], params.options(OWN_MODEL, name)
+    source = Source.of(prepare(model.data, data))
+    source.train.rows, source.test.rows = source.train.rows[:TRIAL_ROWS], source.test.rows[:1]
     origin: Origin = {"model": digest(model.model), "file": model.weights}
     failure = None
-    with watching(_package(model.model)) as files:
+    with watching(model.model) as files:
         try:
-            loaded = load_users_model(model)
+            loaded = load(model)
             origin["weights"] = _weights_digest(loaded.network)
-            users_features(model, loaded, few, "cpu", verbose=False)
+            list(own_features(loaded, source, replace(options, device="cpu", verbose=False)))
         except LayerscopeError as error:
             failure = error
     if failure and _lacks_a_file(failure) and (stored := _stored_origin(name, model)):
@@ -51,15 +57,62 @@ def model_origin(name: str, model: Model, data: dict[str, Any]) -> Origin:
     if failure:
         say(f"models.{name}: {failure} The run goes on without it.")
     # The weights file is in the weights' hash already.
-    files -= {users_path(model.weights or "")}
+    return origin | _hashes(files - {users_path(model.weights or "")})
+
+
+def probe_origins(params: Params) -> dict[str, str]:
+    """Import each probe of the user's, and return the hash of its code."""
+    lists = [params.options(study).probes for study in params.studies]
+    lists += [params.options(OWN_MODEL, name).probes for name in params.models]
+    origins = {}
+    for spec in sorted({name for names in lists for name in names or () if ":" in name}):
+        with watching(spec) as files:
+            chosen_probes(Options(probes=[spec]))
+        origins[spec] = digest(_hashes(files))
+    return origins
+
+
+@contextmanager
+def _as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except LayerscopeError:
+        raise
+    except Exception as error:
+        frames = [f for f in extract_tb(error.__traceback__) if is_users(Path(f.filename))]
+        place = f" in {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        raise ModelError(f"The model raised {type(error).__name__}{place}: {reason}.") from error
+
+
+@_as_model_errors()
+def load(model: Model) -> Any:
+    from layerscope.capture.loading import load_model
+
+    weights = users_path(model.weights) if model.weights else None
+    if weights and not weights.is_file():
+        raise LayerscopeError(f"{model.weights} does not exist.") from FileNotFoundError()
+    return load_model(model.model, weights)
+
+
+def can_build(model: Model) -> bool:
+    """A colleague may have pulled the features, and not have the weights."""
+    with suppress(LayerscopeError):
+        return bool(load(model))
+    return False
+
+
+def own_features(loaded: Any, source: Source, options: Options) -> Iterator[Features]:
+    from layerscope.capture.sources import source_features
+
+    with _as_model_errors():
+        yield from source_features(loaded, source, options)
+
+
+def _hashes(files: set[Path]) -> dict[str, Any]:
     inside = {file for file in files if file.is_relative_to(Path.cwd())}
     read = {file.relative_to(Path.cwd()).as_posix(): _file_digest(file) for file in sorted(inside)}
-    return origin | {"read": read, "elsewhere": sorted(map(_file_digest, files - inside))}
-
-
-def _package(spec: str) -> str:
-    place = spec.rpartition(":")[0]
-    return "" if spec.startswith(("torchvision:", "timm:")) else place.partition(".")[0]
+    return {"read": read, "elsewhere": sorted(map(_file_digest, files - inside))}
 
 
 def _file_digest(file: Path) -> str:
@@ -126,24 +179,31 @@ def model_origins() -> dict[str, Origin]:
     return read_stamp("features")["models"]
 
 
+def model_name(trial: Trial) -> str:
+    return trial.name.partition("/")[2]
+
+
 def model_trials(params: Params) -> dict[str, Trial]:
     trials, prepared, origins = {}, read_prepared(), model_origins()
     for name, model in params.models.items():
         data, origin = prepared[model.data], origins[name]
-        options = model.model_dump(exclude={"data", "weights"}, exclude_none=True)
-        options["model"] = without_folders(model.model)
-        described = options | {"dataset": data.name, "data_hash": data.content_hash}
-        fingerprint = digest(name, options, origin, data.content_hash, CAPTURE_VERSION)
-        # Only release 0.1 wrote origins without `read`. Its features stand in for missing weights.
-        if "read" not in origin and _published_trial(name).get("params") == described:
-            fingerprint = _published_trial(name)["fingerprint"]
+        described = {"model": without_folders(model.model), "pool": Options.pool}
+        described |= {"dataset": data.name, "data_hash": data.content_hash}
+        described |= params.options(OWN_MODEL, name).chosen(CAPTURE)
+        fingerprint = digest(name, described, origin, CAPTURE_VERSION)
+        # Only release 0.1 wrote origins without `read`. Its features, of all rows, stand in for
+        # weights that are not on this machine.
+        unsampled = {k: v for k, v in described.items() if k not in ("max_rows", "seed")}
+        if "read" not in origin and _published_trial(name).get("params") == unsampled:
+            fingerprint, described = _published_trial(name)["fingerprint"], unsampled
         trials[name] = Trial(
-            name=f"models/{name}",
-            study="model",
-            fingerprint=fingerprint,
-            group="models",
-            group_key=digest("models"),
-            data=model.data,
-            params=described,
+            f"models/{name}",
+            OWN_MODEL,
+            fingerprint,
+            "models",
+            digest("models"),
+            model.data,
+            described,
+            stage="features",
         )
     return trials

@@ -7,11 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from layerscope.files import read_json, write_json
+from layerscope.files import OUTCOME, PROVENANCE, read_json, write_json
+from layerscope.pipeline.store import Store
 from layerscope.privacy import without_folders
-from layerscope.project.paths import OUTCOME, PROVENANCE
-from layerscope.project.store import Store
-from layerscope.project.trials import Trial
+from layerscope.runs import Trial
 
 
 def trial_folder(trial: Trial) -> Path:
@@ -19,7 +18,10 @@ def trial_folder(trial: Trial) -> Path:
 
 
 def read_outcome(trial: Trial) -> dict[str, Any]:
-    """status, reason, scores, curves; `weights` (a hash) if it has any; `retry` after bad luck."""
+    """It has status, reason, scores and curves, and the hash of any weights or features.
+
+    `retry` marks a failure that may not happen again, such as running out of memory.
+    """
     return read_json(trial_folder(trial) / OUTCOME)
 
 

@@ -1,7 +1,7 @@
-"""Probing one trial's stored features. Each probe's part is kept, so that none is run twice."""
+"""Probing the stored features. Each probe's part is kept, so that none is run twice."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -9,110 +9,131 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import load, save
 
-from layerscope.api.thumbnails import image_set_thumbnails
 from layerscope.console import say
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import read_features
-from layerscope.files import write_json
+from layerscope.files import FAILURE, FEATURES, UNTRAINED, digest, write_file, write_json
+from layerscope.options import Options
+from layerscope.pipeline.features import analysed
+from layerscope.pipeline.fingerprints import version_key
+from layerscope.pipeline.models import model_name
 from layerscope.pipeline.outcomes import read_outcome
-from layerscope.probes.base import Measurement, Value
-from layerscope.probes.names import DEFAULT_PROBES
-from layerscope.probes.run import probe_classes, run_probes
-from layerscope.project.fingerprints import digest, version_key
-from layerscope.project.paths import FAILURE, FEATURES
-from layerscope.project.prepared import Prepared
-from layerscope.project.schema import Probing
-from layerscope.project.store import Store
-from layerscope.project.trials import Trial
-from layerscope.reports.findings import hardest_samples
-from layerscope.training.partition import partition
+from layerscope.pipeline.prepared import read_prepared
+from layerscope.pipeline.schema import Params
+from layerscope.pipeline.stamps import read_stamp
+from layerscope.pipeline.store import Store
+from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
+from layerscope.probes import Column, Note, Value, choosing
+from layerscope.probes.base import Measured
+from layerscope.profiling import profile_of
+from layerscope.runs import OWN_MODEL, Trial
 
 PART = "part.safetensors"
+
+
+def probe_features(params: Params) -> None:
+    store, features = Store.of("probes"), read_index("features")["of_trial"]
+    prepared, own_probes = read_prepared(), read_stamp("probes").get("probes", {})
+    jobs: dict[str, ProbeJob] = {}
+    for trial in read_trials(*TRIAL_STAGES):
+        options = params.options(trial.study, model_name(trial))
+        if options.probes != [] and read_outcome(trial)["status"] == "complete":
+            # The results name a user's files, so they depend on the names as well as the pixels.
+            names = None if trial.data in BUILT_IN else prepared[trial.data].origin["files"]
+            jobs[trial.fingerprint] = ProbeJob(
+                trial, features[trial.fingerprint], options, names, own_probes
+            )
+    for job in jobs.values():
+        job.run(store)
+    parts = [key for job in jobs.values() for keys in job.parts.values() for key in keys]
+    of_trial = {fingerprint: job.fingerprint for fingerprint, job in jobs.items()}
+    store.publish([*of_trial.values(), *filter(store.find, parts)], {"of_trial": of_trial})
 
 
 @dataclass
 class ProbeJob:
     trial: Trial
     features: str  # their fingerprint
-    data: Prepared
-    settings: Probing
+    options: Options
+    file_names: str | None  # their hash
+    own_probes: dict[str, Any]  # the hash of the code of each `module:Class`
 
     @cached_property
-    def probes(self) -> dict[str, int]:
-        """The version of each."""
-        names = getattr(
-            self.settings, "models" if self.trial.study == "model" else self.trial.study
-        )
-        names = list(DEFAULT_PROBES) if names is None else names
-        kinds = probe_classes(names) if names else []
-        return {name: kind.version for name, kind in zip(dict.fromkeys(names), kinds, strict=True)}
-
-    @cached_property
-    def parts(self) -> dict[str, str]:
-        return {name: self._key([name], "part") for name in self.probes}
+    def names(self) -> list[str]:
+        return choosing.probe_list(self.options.probes)
 
     @cached_property
     def fingerprint(self) -> str:
-        # The results name a user's files, so they depend on the names as well as the pixels.
-        files = None if self.data.key in BUILT_IN else self.data.origin["files"]
-        return self._key(list(self.probes), files)
+        return self._key(self.names, self.file_names)
 
-    def _options(self, names: list[str]) -> dict[str, Any]:
-        keys = {"max_rows", "seed", *(["svm_c"] if "svm" in names else [])}
-        return self.settings.model_dump(include=keys) | {"probes": names}
+    @cached_property
+    def parts(self) -> dict[str, list[str]]:
+        """For each file of features, the key of each probe's part."""
+        files = [FEATURES, UNTRAINED][: 1 + self.options.baseline]
+        return {file: [self._key([name], file) for name in self.names] for file in files}
 
     def _key(self, names: list[str], more: str | None) -> str:
+        chosen = {"max_rows": self.options.max_rows, "seed": self.options.seed, "probes": names}
+        versions = {name: self.own_probes.get(name) for name in names}
+        for name in filter(choosing.BUILT_IN.__contains__, names):
+            probe: Any = choosing.BUILT_IN[name].configured(self.options)
+            chosen |= {f"{name}_{option}": value for option, value in asdict(probe).items()}
+            versions[name] = probe.version
         # A model's features can change under one fingerprint, when they are recomputed by force.
         content = read_outcome(self.trial).get("features", self.features)
-        versions = version_key("probes", {name: self.probes[name] for name in names})
-        return digest(content, self._options(names), versions, more)
+        return digest(content, chosen, version_key("probes", versions), more)
 
-    def run(self, store: Store, device: str) -> None:
+    def run(self, store: Store) -> None:
         if (found := store.find(self.fingerprint)) and (found / FAILURE).exists():
             store.forget(self.fingerprint)
-        store.make(self.fingerprint, partial(self._probe, store, device))
+        store.make(self.fingerprint, partial(self._probe, store))
 
-    def _probe(self, store: Store, device: str, result: Path) -> None:
-        stored = {name: store.find(key) for name, key in self.parts.items()}
-        known = {name: _read_part(folder) for name, folder in stored.items() if folder}
-        if missing := [name for name in self.probes if name not in known]:
+    def _probe(self, store: Store, result: Path) -> None:
+        known = [
+            {at: _read_part(folder) for at, key in enumerate(keys) if (folder := store.find(key))}
+            for keys in self.parts.values()
+        ]
+        if missing := [name for at, name in enumerate(self.names) if at not in known[0]]:
             say(f"Probing {self.trial.name}: {', '.join(missing)}")
-        features = read_features(Store.of("features").folder(self.features, afresh=True) / FEATURES)
+        stored = Store.of("features").folder(self.features, afresh=True)
+        origins = {name: split.origin() for name, split in analysed(self.trial).splits.items()}
         try:
-            options = self._options(list(self.probes))
-            results = run_probes(features, device=device, known=known, **options)
+            features = (read_features(stored / file) for file in self.parts)
+            profile = profile_of(features, origins, self.options, known)
         except LayerscopeError as error:
             say(f"{self.trial.name}: {error} The run goes on without its probes.")
             write_json(result / FAILURE, {"reason": str(error)})
             return
-        for name in missing:
-            store.make(self.parts[name], partial(_write_part, known[name]))
-
-        images = self.data.load()
-        origins = {split: images.origin(split) for split in ("train", "test")}
-        if self.trial.study == "montavon":
-            # Both of its splits are rows of the data set's training images.
-            _, _, fit, test = partition(images.train_labels, self.trial.params["seed"])
-            rows, files = origins["train"]
-            origins = {"train": (rows[fit], files), "test": (rows[test], files)}
-        for split, origin in origins.items():
-            results.trace_samples(split, *origin)
-        if self.trial.study == "model":
-            for key, png in image_set_thumbnails(images, hardest_samples(results)).items():
-                (result / f"{key.replace('/', '-')}.png").write_bytes(png)
-        results.save(result)
+        for keys, measured in zip(self.parts.values(), known, strict=True):
+            for at, key in enumerate(keys):
+                store.make(key, partial(_write_part, measured[at]))
+        # Only a model's section shows samples.
+        shown = profile if self.trial.study == OWN_MODEL else replace(profile, thumbnails={})
+        for name, content in shown.files().items():
+            write_file(result / name, content)
 
 
-def _write_part(measured: Measurement, folder: Path) -> None:
-    described = json.dumps([measured.values, measured.notes], default=lambda array: array.tolist())
-    arrays = {"/".join(key): np.ascontiguousarray(v) for key, v in measured.columns.items()}
-    arrays["values"] = np.frombuffer(described.encode(), np.uint8)
-    (folder / PART).write_bytes(save(arrays))
+def _write_part(measured: list[Measured], folder: Path) -> None:
+    columns = [item for item in measured if isinstance(item, Column)]
+    arrays = {str(at): np.ascontiguousarray(column.values) for at, column in enumerate(columns)}
+    described = {
+        "values": [item for item in measured if isinstance(item, Value)],
+        "notes": [item for item in measured if isinstance(item, Note)],
+        "columns": [column[:2] for column in columns],
+    }
+    text = json.dumps(described, default=lambda array: array.tolist())
+    (folder / PART).write_bytes(save(arrays | {"text": np.frombuffer(text.encode(), np.uint8)}))
 
 
-def _read_part(folder: Path) -> Measurement:
+def _read_part(folder: Path) -> list[Measured]:
     arrays = load((folder / PART).read_bytes())
-    values, notes = json.loads(arrays.pop("values").tobytes())
-    columns = {(key.partition("/")[0], key.partition("/")[2]): v for key, v in arrays.items()}
-    return Measurement([(position, Value(*value)) for position, value in values], columns, notes)
+    described = json.loads(arrays["text"].tobytes())
+    return [
+        *map(Value._make, described["values"]),
+        *map(Note._make, described["notes"]),
+        *(
+            Column(split, name, arrays[str(at)])
+            for at, (split, name) in enumerate(described["columns"])
+        ),
+    ]

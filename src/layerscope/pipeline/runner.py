@@ -7,18 +7,17 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from layerscope.console import progress, say
-from layerscope.errors import LayerscopeError
-from layerscope.pipeline.outcomes import read_outcome
+from layerscope.pipeline.outcomes import read_outcome, trial_folder
+from layerscope.pipeline.paths import root
+from layerscope.pipeline.plan import Job
+from layerscope.pipeline.schema import Params
+from layerscope.pipeline.store import Store
 from layerscope.pipeline.workers import LocalWorkers, Workers
-from layerscope.project.cost import training_seconds
-from layerscope.project.plan import Job
-from layerscope.project.schema import Params
-from layerscope.project.store import Store
-from layerscope.project.trials import Trial
+from layerscope.runs import Trial
 
 if TYPE_CHECKING:
-    from layerscope.pipeline.studies import StudyPlan
-    from layerscope.pipeline.views import LiveViews
+    from layerscope.tracking.optuna_view import OptunaPlan
+    from layerscope.tracking.views import LiveViews
 
 POLL_SECONDS = 1.0
 
@@ -34,25 +33,23 @@ class Runner:
     def workers(self) -> Workers:
         if not self.params.sweep.scheduler:
             return LocalWorkers(self.store, self.params.sweep, self.params.device)
-        try:
-            from layerscope.pipeline.cluster import ClusterWorkers
-        except ModuleNotFoundError as error:
-            raise LayerscopeError("sweep.scheduler needs layerscope's `dask` extra.") from error
+        from layerscope.pipeline.cluster import ClusterWorkers
+
         return ClusterWorkers(self.store, self.params.sweep, self.params.device)
 
     @cached_property
     def live(self) -> "LiveViews":
-        from layerscope.pipeline.views import LiveViews
+        from layerscope.tracking.views import LiveViews
 
-        return LiveViews()
+        return LiveViews(root())
 
-    def run(self, jobs: list[Job], plans: "dict[str, StudyPlan]") -> None:
+    def run(self, jobs: list[Job], plans: "dict[str, OptunaPlan]") -> None:
         """`plans` has the Optuna study of each sweep."""
         missing = {job.trial.fingerprint: job for job in jobs if self._needs_training(job.trial)}
         if not missing:
             return
         self.attempted |= missing.keys()
-        costs = {key: training_seconds(job.settings, job.data) for key, job in missing.items()}
+        costs = {key: job.settings.work() for key, job in missing.items()}
         # The longest first, so that no worker is left alone with it at the end.
         order = sorted(missing, key=costs.__getitem__, reverse=True)
         pending = {self.workers.submit(missing[key]): missing[key] for key in order}
@@ -89,14 +86,14 @@ class Runner:
         self.live.attempt(lambda views: views.ledger.show_progress(job.trial, state["curves"]))
         return state["share"]
 
-    def _finished(self, trial: Trial, plan: "StudyPlan | None") -> None:
+    def _finished(self, trial: Trial, plan: "OptunaPlan | None") -> None:
         outcome = read_outcome(trial)
         if outcome["status"] == "complete":
             say(f"{trial.name}: test accuracy {outcome['scores']['test_accuracy']:.2%}")
         else:
             again = " `dvc repro --force` tries it again." if "retry" in outcome else ""
             say(f"{trial.name}: {outcome['reason']}.{again}")
-        self.live.attempt(lambda views: views.record(trial, plan))
+        self.live.attempt(lambda views: views.record(trial, trial_folder(trial), plan))
 
 
 @contextmanager

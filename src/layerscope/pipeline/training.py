@@ -2,7 +2,6 @@
 
 import gc
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,16 +9,12 @@ import torch
 
 from layerscope.datasets.image_set import ImageSet
 from layerscope.devices import keep_freed_memory, torch_device
-from layerscope.files import write_json
-from layerscope.networks.weights import write_network
+from layerscope.files import OUTCOME, PROVENANCE, WEIGHTS, file_digest, write_json
 from layerscope.pipeline.outcomes import machine, write_failure
-from layerscope.project.fingerprints import file_digest
-from layerscope.project.paths import OUTCOME, PROVENANCE, WEIGHTS
-from layerscope.tracking.layout import RECEPTIVE_FIELDS
-from layerscope.training.montavon import train_montavon
-from layerscope.training.outcome import Curves, Outcome, Report
-from layerscope.training.oyallon import train_plain
-from layerscope.training.settings import PlainSettings, Settings
+from layerscope.pipeline.plan import Job
+from layerscope.studies import STUDIES
+from layerscope.training.outcome import Curves, OnProgress, Outcome, Workplace
+from layerscope.training.weights import write_network
 
 SECONDS_BETWEEN_REPORTS = 1.0
 
@@ -27,11 +22,11 @@ SECONDS_BETWEEN_REPORTS = 1.0
 def train_into(
     result: Path,
     work: Path,
-    settings: Settings,
+    job: Job,
     images: ImageSet,
     device: str,
     threads: int | None,
-    report: Report,
+    report: OnProgress,
 ) -> None:
     """Train, resuming from the checkpoints in `work`, and write the trial's files to `result`."""
     keep_freed_memory()
@@ -42,12 +37,10 @@ def train_into(
     if on_gpu:
         torch.backends.cudnn.benchmark = True
         torch.cuda.reset_peak_memory_stats()
-    train: Callable[..., Outcome] = (
-        train_plain if isinstance(settings, PlainSettings) else train_montavon
-    )
     started = time.perf_counter()
     try:
-        outcome = train(settings, images, target, work, _now_and_then(report))
+        place = Workplace(target, work, _now_and_then(report), job.rivals)
+        outcome = STUDIES[job.trial.study].train(job.settings, images, place)
         _write(result, outcome, target, time.perf_counter() - started)
     except (MemoryError, RuntimeError) as error:
         # On the CPU torch has no class for this.
@@ -60,7 +53,7 @@ def train_into(
         torch.cuda.empty_cache()
 
 
-def _now_and_then(report: Report) -> Report:
+def _now_and_then(report: OnProgress) -> OnProgress:
     due = 0.0
 
     def throttled(share: float, curves: Curves) -> None:
@@ -77,8 +70,8 @@ def _write(result: Path, outcome: Outcome, device: torch.device, seconds: float)
     if outcome.network is not None:
         write_network(result / WEIGHTS, outcome.network, outcome.blueprint)
         described["weights"] = file_digest(result / WEIGHTS)
-    if outcome.receptive_fields is not None:
-        np.save(result / RECEPTIVE_FIELDS, outcome.receptive_fields)
+    for name, array in outcome.arrays.items():
+        np.save(result / f"{name}.npy", array)
     write_json(result / OUTCOME, described)
     provenance = machine() | {
         "device": device.type,

@@ -14,9 +14,9 @@ from typing import Any, Protocol
 from layerscope.files import read_json, remove, write_json
 from layerscope.numerics.backend import thread_limit
 from layerscope.pipeline.outcomes import write_failure
-from layerscope.project.plan import Job
-from layerscope.project.schema import Execution
-from layerscope.project.store import Store
+from layerscope.pipeline.plan import Job
+from layerscope.pipeline.schema import Compute
+from layerscope.pipeline.store import Store
 
 PROGRESS = "progress.json"
 KILLED = "its process was killed, perhaps for lack of memory"
@@ -35,13 +35,13 @@ class Workers(Protocol):
 class LocalWorkers:
     """A process per worker, each in a pool of its own, so that a crash takes only its own job."""
 
-    def __init__(self, store: Store, execution: Execution, device: str) -> None:
+    def __init__(self, store: Store, compute: Compute, device: str) -> None:
         self.store, self.device = store, device
-        self.threads = execution.threads or max(1, thread_limit() // execution.workers)
-        self.waiters = ThreadPoolExecutor(execution.workers)
+        self.threads = compute.threads or max(1, thread_limit() // compute.workers)
+        self.waiters = ThreadPoolExecutor(compute.workers)
         self.closed = False
         self.idle: SimpleQueue[tuple[int, ProcessPoolExecutor]] = SimpleQueue()
-        for number in range(execution.workers):
+        for number in range(compute.workers):
             self.idle.put((number, self._process(number)))
 
     def submit(self, job: Job) -> Future[None]:
@@ -111,6 +111,6 @@ def _train(store: Store, job: Job, device: str, threads: int) -> None:
 
     def write(result: Path) -> None:
         report(0, {})
-        train_into(result, work, job.settings, job.data.load(), device, threads, report)
+        train_into(result, work, job, job.data.load(), device, threads, report)
 
     store.make(job.trial.fingerprint, write)

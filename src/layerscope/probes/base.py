@@ -1,18 +1,17 @@
-"""What a probe is, and the values that it yields."""
+"""What a probe is, and what it yields."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
-from layerscope.probes.study import Layer, Study
+from layerscope.options import Options
+from layerscope.probes.study import Layer, ProbeInput
 
-# Float32 multiply-adds per second on one core. Only the cost estimate uses it.
-CORE_SPEED = 4e10
 _Z_95 = 1.959963984540054
 
 
@@ -24,58 +23,60 @@ class Value(NamedTuple):
     x: Any = math.nan
     label: str | None = None
     reason: str | None = None
+    position: int | None = None  # of its layer, if that is not the one being measured
 
 
-@dataclass
-class Measurement:
-    """All that one probe found, in every layer."""
+class Column(NamedTuple):
+    """A host array with a number for each row of a split, for `Profile.samples`."""
 
-    values: list[tuple[int, Value]] = field(default_factory=list)  # with the layer's position
-    columns: dict[tuple[str, str], np.ndarray] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    split: str
+    name: str
+    values: np.ndarray
 
 
-class Size(NamedTuple):
-    train: int
-    test: int
-    width: int
-    classes: int
-    layers: int
+class Note(NamedTuple):
+    """A sentence for the profile's notes."""
+
+    text: str
+
+
+Measured = Value | Column | Note
 
 
 class Probe(ABC):
-    """One instance sees the layers of one run, in depth order."""
+    """Measures one layer at a time, in depth order. Its options are its dataclass fields.
 
+    To carry something from one layer to the next, use the dict `layer.memory`.
+    """
+
+    metrics: ClassVar[Sequence[Metric]] = ()
+    # The kinds of target that it can work with. None means that it reads no labels.
+    needs: ClassVar[tuple[str, ...] | None] = None
     # Raise it when the probe would give other values than before. That reruns it, and no other.
-    version = 1
+    version: ClassVar[int] = 1
     # How many neighbours it reads. One search, for the largest of these, serves all probes.
-    train_neighbours = 0
-    test_neighbours = 0
+    train_neighbours: ClassVar[int] = 0
+    test_neighbours: ClassVar[int] = 0
 
-    def __init__(self, study: Study) -> None:
-        self.study = study
-        self.notes: list[str] = []
+    @classmethod
+    def configured(cls, options: Options) -> Self:
+        """Return the probe that its name stands for."""
+        return cls()
+
+    def check(self, data: ProbeInput) -> None:  # noqa: B027
+        """Refuse input that it cannot take, before any probe starts."""
 
     @abstractmethod
-    def measure(self, layer: Layer) -> Iterator[Value]:
-        """Yield what can be said of this layer alone."""
-
-    def finish(self) -> Iterator[tuple[int, Value]]:
-        """Yield what takes all layers to know, each with its layer's position."""
-        return iter(())
-
-    def sample_columns(self) -> dict[tuple[str, str], np.ndarray]:
-        """Return a value per row for the samples table, by (split, column)."""
-        return {}
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        """Return roughly the multiply-adds that a layer takes, without the shared search."""
-        return 100.0 * size.train * size.width
+    def measure(self, layer: Layer) -> Iterator[Measured]:
+        """Yield what can be said of this layer."""
 
 
 def undefined(metric: str, reason: str) -> Value:
     return Value(metric, math.nan, reason=reason)
+
+
+def accuracy_metric(name: str, heading: str, title: str, reading: str) -> Metric:
+    return Metric(name, heading, ".1%", reading, higher_is_better=True, title=title, is_score=True)
 
 
 def accuracy(metric: str, predicted: Array, layer: Layer) -> Iterator[Value]:
@@ -88,5 +89,5 @@ def accuracy(metric: str, predicted: Array, layer: Layer) -> Iterator[Value]:
     yield Value(metric, share)
     yield Value(f"{metric}_low", min(max(middle - half, 0.0), share))
     yield Value(f"{metric}_high", max(min(middle + half, 1.0), share))
-    labels = layer.study.labels.test
+    labels = layer.data.labels.test
     yield Value("chance_accuracy", np.bincount(labels[labels >= 0]).max() / n)

@@ -1,6 +1,6 @@
-"""Labels as people have them, turned into class numbers."""
+"""Labels as class numbers."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,53 +17,9 @@ class Labels(NamedTuple):
     test: np.ndarray
 
 
-def read_labels(labels: Any, split: str) -> np.ndarray:
-    """Return a flat array of numbers or of text."""
-    if not isinstance(labels, np.ndarray) or labels.dtype == object:
-        labels = _from_objects(labels, split)
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    if labels.ndim != 1:
-        raise LayerscopeError(
-            f"The {split} labels have shape {labels.shape}, but each row needs one class. "
-            "For one-hot labels, pass labels.argmax(1)."
-        )
-    if not len(labels):
-        raise LayerscopeError(f"There are no {split} rows.")
-    if labels.dtype.kind == "f":
-        if not np.isfinite(labels).all():
-            raise _missing(split, int(np.argmin(np.isfinite(labels))))
-        if (labels == np.round(labels)).all() and float(np.abs(labels).max()) < 2.0**53:
-            return labels.astype(np.int64)
-        if len(np.unique(labels)) > max(len(labels) // 2, 20):
-            raise LayerscopeError(f"The {split} labels look like measurements, not classes.")
-    if labels.dtype.kind == "S":
-        return np.char.decode(labels, "utf-8", "replace")
-    return labels if labels.dtype.kind in "biufU" else np.array([str(label) for label in labels])
-
-
-def _from_objects(labels: Any, split: str) -> np.ndarray:
-    def plain(value: Any) -> Any:
-        return value.tolist() if hasattr(value, "tolist") else value
-
-    try:
-        values = [plain(value) for value in plain(labels)]
-        array = np.array(values)
-    except (TypeError, ValueError):
-        raise LayerscopeError(
-            f"The {split} labels must be a list with one class per row."
-        ) from None
-    for row, value in enumerate(values):
-        if value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value)):
-            raise _missing(split, row)
-    return array
-
-
-def _missing(split: str, row: int) -> LayerscopeError:
-    return LayerscopeError(f"The label of {split} row {row} is missing.")
-
-
 def encode_labels(train: np.ndarray, test: np.ndarray) -> Labels:
+    if train.dtype.kind == "f" and len(np.unique(train)) > max(len(train) // 2, 20):
+        raise LayerscopeError("The train labels look like measurements, not classes.")
     if (train.dtype.kind == "U") != (test.dtype.kind == "U"):
         train, test = train.astype(str), test.astype(str)
     classes, train_codes = np.unique(train, return_inverse=True)

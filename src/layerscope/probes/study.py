@@ -1,47 +1,37 @@
-"""The checked input of one run, and each layer with what its probes share."""
+"""What a probe studies: the checked input, and each layer with what its probes share."""
 
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
+from layerscope.labels import read_labels
 from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.neighbours import Neighbours, nearest
 from layerscope.numerics.scaling import Scaling, standardisation
 from layerscope.probes import rows
-from layerscope.probes.labels import encode_labels, read_labels
-from layerscope.splits import stratified_split
+from layerscope.probes.labels import encode_labels
+from layerscope.splits import sample_note, sample_rows
 
 SPLITS = ("train", "test")
 
 
-def sample_rows(labels: np.ndarray, at_most: int | None, seed: int) -> np.ndarray:
-    """Return a seeded, stratified sample of row indices, in order."""
-    if at_most is None or len(labels) <= at_most:
-        return np.arange(len(labels))
-    return stratified_split(labels, [at_most], seed)[0]
-
-
-class Study:
+class ProbeInput:
     """Checks every layer before any work starts, and holds none of them in memory."""
 
     def __init__(
-        self, features: Features, backend: Backend, seed: int, max_rows: int | None, svm_c: Any
+        self, features: Features, backend: Backend, seed: int, max_rows: int | None
     ) -> None:
-        _check_whole("seed", seed, 0)
-        if max_rows is not None:
-            _check_whole("max_rows", max_rows, 2)
-        self.backend, self.seed, self.svm_c = backend, seed, svm_c
+        self.backend, self.seed = backend, seed
         self._layers = {"train": features.train, "test": features.test}
         self._keys = _matching_layers(features)
         self.names = [str(key) for key in self._keys]
-        self._given = {
-            "train": read_labels(features.train_labels, "train"),
-            "test": read_labels(features.test_labels, "test"),
-        }
+        given = {"train": features.train_labels, "test": features.test_labels}
+        self._given = {split: read_labels(given[split], f"the {split} labels") for split in SPLITS}
+        if empty := [split for split in SPLITS if not len(self._given[split])]:
+            raise LayerscopeError(f"There are no {empty[0]} rows.")
         # Which of the user's rows are probed, and their labels as the user gave them.
         self.chosen = {split: sample_rows(self._given[split], max_rows, seed) for split in SPLITS}
         self.given_labels = {split: self._given[split][self.chosen[split]] for split in SPLITS}
@@ -80,12 +70,8 @@ class Study:
         return widths[0]
 
     def _describe_rows(self) -> list[str]:
-        notes = [
-            f"Probed a stratified sample of {len(chosen):,} of the {len(self._given[split]):,} "
-            f"{split} rows (max_rows, seed {self.seed})."
-            for split, chosen in self.chosen.items()
-            if len(chosen) < len(self._given[split])
-        ]
+        sizes = ((split, len(self.chosen[split]), len(self._given[split])) for split in SPLITS)
+        notes = [note for size in sizes for note in sample_note(*size, self.seed)]
         unknown = self.given_labels["test"][self.labels.test < 0]
         if len(unknown):
             notes.append(
@@ -97,11 +83,6 @@ class Study:
             names = [self.labels.classes[label] for label in untested]
             notes.append(f"No test row has these classes: {_some(names)}.")
         return notes
-
-
-def _check_whole(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise LayerscopeError(f"{name} must be a whole number from {least}, not {value!r}.")
 
 
 def _some(names: list[str]) -> str:
@@ -124,20 +105,22 @@ def _matching_layers(features: Features) -> list[Any]:
 class Layer:
     """One layer on the back end. What probes share is computed when the first of them asks."""
 
-    def __init__(self, study: Study, position: int, train_k: int = 0, test_k: int = 0) -> None:
-        self.study, self.position, self.backend = study, position, study.backend
-        self.classes = len(study.labels.classes)
-        self.train_labels = self.backend.asarray(study.labels.train)
-        self.test_labels = self.backend.asarray(study.labels.test)
+    def __init__(self, data: ProbeInput, position: int, train_k: int = 0, test_k: int = 0) -> None:
+        self.data, self.position, self.backend = data, position, data.backend
+        self.name, self.is_last = data.names[position], position == len(data.names) - 1
+        self.memory: dict[str, Any] = {}  # each probe's own, which lasts from layer to layer
+        self.classes = len(data.labels.classes)
+        self.train_labels = self.backend.asarray(data.labels.train)
+        self.test_labels = self.backend.asarray(data.labels.test)
         self._train_k, self._test_k = train_k, test_k
 
     @cached_property
     def train(self) -> Array:
-        return self.study.rows("train", self.position)
+        return self.data.rows("train", self.position)
 
     @cached_property
     def test(self) -> Array:
-        return self.study.rows("test", self.position)
+        return self.data.rows("test", self.position)
 
     @cached_property
     def scaling(self) -> Scaling:
@@ -155,7 +138,7 @@ class Layer:
     @cached_property
     def class_members(self) -> list[Array]:
         """The indices of each class's training rows."""
-        labels = self.study.labels.train
+        labels = self.data.labels.train
         order = self.backend.asarray(np.argsort(labels, kind="stable"))
         ends = np.cumsum(np.bincount(labels)).tolist()
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]

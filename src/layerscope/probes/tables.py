@@ -3,9 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from layerscope.probes.base import Value
-from layerscope.probes.study import SPLITS, Study
-from layerscope.results import COUNT_COLUMNS, TABLE_COLUMNS
+from layerscope.errors import LayerscopeError
+from layerscope.probes.base import Column, Value
+from layerscope.probes.study import SPLITS, ProbeInput
+from layerscope.profile import COUNT_COLUMNS, TABLE_COLUMNS
 
 SAMPLE_COLUMNS = [
     "split",
@@ -22,35 +23,40 @@ SAMPLE_COLUMNS = [
 _HARDNESS = {"train": "boundary_layers", "test": "prediction_depth"}
 
 
-def metrics_table(layers: dict[str, list[Value]]) -> pd.DataFrame:
+def metrics_table(layers: list[str], values: list[Value]) -> pd.DataFrame:
+    if not values:
+        raise LayerscopeError("The probes yielded no value.")
     keys, xs, numbers = [], [], []
-    for name, values in layers.items():
-        # Every accuracy comes with the same chance level: keep one.
-        for value in {(value.metric, value.label): value for value in values}.values():
-            keys.append((name, value.metric, np.nan if value.label is None else value.label))
-            numbers.append(np.atleast_1d(np.asarray(value.value, dtype=float)))
-            xs.append(np.full(len(numbers[-1]), value.x, dtype=float))
+    # Every accuracy comes with the same chance level, and one of them is kept.
+    distinct = {
+        (v.position or 0, v.metric, v.label, np.asarray(v.x, float).tobytes()): v for v in values
+    }
+    for key in sorted(distinct, key=lambda key: key[0]):
+        value = distinct[key]
+        keys.append((layers[key[0]], value.metric, np.nan if value.label is None else value.label))
+        numbers.append(np.atleast_1d(np.asarray(value.value, dtype=float)))
+        xs.append(np.full(len(numbers[-1]), value.x, dtype=float))
     text = np.repeat(np.array(keys, dtype=object), [len(part) for part in numbers], axis=0)
     columns = [pd.Series(column, dtype=object) for column in text.T]
     columns += [pd.Series(np.concatenate(xs)), pd.Series(np.concatenate(numbers))]
     return pd.DataFrame(dict(zip(TABLE_COLUMNS, columns, strict=True)))
 
 
-def samples_table(study: Study, measured: dict[tuple[str, str], np.ndarray]) -> pd.DataFrame:
-    """`measured[split, "neighbour"]` holds positions among the probed training rows."""
-    names = {split: _as_text(study.given_labels[split]) for split in SPLITS}
+def samples_table(data: ProbeInput, measured: list[Column]) -> pd.DataFrame:
+    """The column `neighbour` holds positions among the probed training rows."""
+    names = {split: _as_text(data.given_labels[split]) for split in SPLITS}
     parts = []
     for split in SPLITS:
-        count = len(study.chosen[split])
+        count = len(data.chosen[split])
         columns: dict[str, np.ndarray] = {name: np.full(count, np.nan) for name in SAMPLE_COLUMNS}
-        columns |= {name: values for (side, name), values in measured.items() if side == split}
-        columns |= {"split": np.full(count, split, object), "index": study.chosen[split]}
+        columns |= {name: values for side, name, values in measured if side == split}
+        columns |= {"split": np.full(count, split, object), "index": data.chosen[split]}
         columns["label"] = names[split]
         confused = np.zeros(count, dtype=bool)
         if (neighbour := columns.pop("neighbour", None)) is not None:
-            columns["neighbour_index"] = study.chosen["train"][neighbour]
+            columns["neighbour_index"] = data.chosen["train"][neighbour]
             columns["neighbour_label"] = names["train"][neighbour]
-            confused = study.labels.train[neighbour] != getattr(study.labels, split)
+            confused = data.labels.train[neighbour] != getattr(data.labels, split)
         # Among equally hard rows, those closest to another class come first.
         distance = np.nan_to_num(columns["neighbour_distance"])
         hardness = np.nan_to_num(columns[_HARDNESS[split]])

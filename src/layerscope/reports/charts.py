@@ -13,6 +13,7 @@ from matplotlib.colors import to_hex
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#222222")
 MARKERS = ("o", "s", "^", "D", "v", "<", ">", "p")
 INK, GREY, FAINT = "#222222", "#767676", "#cccccc"
+DARK_TO_LIGHT = "Layers go from dark (first) to light (last)."
 MOST_LABELS, LONGEST_TICK = 13, 16
 
 Dash = Literal["solid", "dashed", "dotted", "none"]

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from layerscope.reports.curves import ACCURACIES, KPCA_DIMENSIONS, Curves
+from layerscope.metrics import Metric
+from layerscope.profile import Profile
 from layerscope.reports.statistics import Estimate
-from layerscope.results import ProbeResults
 
 HARDEST_PER_SPLIT = 6
 DROPS_NAMED = 5
@@ -21,26 +21,25 @@ class Drop(NamedTuple):
     sentence: str
 
 
-def findings(results: ProbeResults, baseline: ProbeResults | None = None) -> list[str]:
-    """Return sentences, the most useful first. `baseline` is the same model, untrained."""
-    curves = Curves(results)
-    by_probe = accuracies_by_probe(curves)
+def findings(profile: Profile) -> list[str]:
+    """Return sentences, the most useful first."""
+    by_probe = accuracies_by_probe(profile)
     sentences = []
     if by_probe:
         probe, accuracies = next(iter(by_probe.items()))
-        sentences += _recommendation(probe, accuracies, curves.chance())
+        sentences += _recommendation(probe, accuracies, chance(profile))
         sentences += _drops(by_probe)
         sentences += _idle_tail(by_probe)
-        if baseline is not None:
-            untrained = accuracies_by_probe(Curves(baseline)).get(probe, {})
+        if profile.untrained:
+            untrained = accuracies_by_probe(profile.untrained).get(probe, {})
             sentences += _gain_from_training(accuracies, untrained)
-    return sentences + _boundary(curves) + _settling(curves) + _dimension(curves)
+    return sentences + _boundary(profile) + _settling(profile) + _dimension(profile)
 
 
-def undefined_metrics(results: ProbeResults) -> list[str]:
+def undefined_metrics(profile: Profile) -> list[str]:
     """Return a sentence for each metric and reason, with the layers that it applies to."""
     layers: dict[tuple[str, str], list[str]] = {}
-    for layer, by_metric in results.undefined.items():
+    for layer, by_metric in profile.undefined.items():
         for metric_and_reason in by_metric.items():
             layers.setdefault(metric_and_reason, []).append(layer)
     return [
@@ -49,9 +48,9 @@ def undefined_metrics(results: ProbeResults) -> list[str]:
     ]
 
 
-def hardest_samples(results: ProbeResults) -> pd.DataFrame:
-    """Return the rows of `results.samples` that a report shows: the hardest of each split."""
-    samples = results.samples
+def hardest_samples(profile: Profile) -> pd.DataFrame:
+    """Return the rows of `profile.samples` that a report shows: the hardest of each split."""
+    samples = profile.samples
     if samples.empty:
         return samples
     hardest = []
@@ -61,17 +60,31 @@ def hardest_samples(results: ProbeResults) -> pd.DataFrame:
     return pd.concat(hardest)
 
 
-def accuracies_by_probe(curves: Curves) -> dict[str, Accuracies]:
+def chance(profile: Profile) -> float:
+    return float(np.fmax.reduce(profile.values("chance_accuracy")))
+
+
+def scored_rows(profile: Profile, metric: Metric) -> float:
+    """A probe that scores only a sample of the test rows gives their count beside its score."""
+    rows = np.fmin.reduce(profile.values(f"{metric.name.rpartition('_')[0]}_rows"))
+    return float(np.nan_to_num(rows, nan=profile.test_rows))
+
+
+def accuracies_by_probe(profile: Profile) -> dict[str, Accuracies]:
     """Return the accuracies of each probe that ran, the most trusted probe first."""
     measured = [
-        (probe, curves(metric), curves.results.test_rows) for metric, probe in ACCURACIES.items()
+        (
+            m.title,
+            profile.values(m) if m.higher_is_better else 1 - profile.values(m),
+            scored_rows(profile, m),
+        )
+        for m in profile.metrics
+        if m.is_score
     ]
-    kpca = f"{KPCA_DIMENSIONS} kernel components"
-    measured.append((kpca, 1 - curves.kpca_error(), int(curves.kpca_rows())))
     return {
         probe: {
             layer: Estimate.of([value], rows)
-            for layer, value in zip(curves.layers, curve, strict=True)
+            for layer, value in zip(profile.layers, curve, strict=True)
             if np.isfinite(value)
         }
         for probe, curve, rows in measured
@@ -83,9 +96,9 @@ def _best(accuracies: Accuracies) -> str:
     return max(accuracies, key=lambda layer: accuracies[layer].mean)
 
 
-def leading_accuracy(curves: Curves) -> tuple[str, str, Estimate] | None:
+def leading_accuracy(profile: Profile) -> tuple[str, str, Estimate] | None:
     """Return the most trusted probe that ran, its best layer, and the accuracy there."""
-    for probe, accuracies in accuracies_by_probe(curves).items():
+    for probe, accuracies in accuracies_by_probe(profile).items():
         layer = _best(accuracies)
         return probe, layer, accuracies[layer]
     return None
@@ -164,35 +177,34 @@ def _gain_from_training(trained: Accuracies, untrained: Accuracies) -> list[str]
     return [f"With untrained weights the best layer, {layer}, reaches {before}: {outcome}."]
 
 
-def _boundary(curves: Curves) -> list[str]:
-    shares = curves.boundary_share()
+def _boundary(profile: Profile) -> list[str]:
+    shares = profile.values("boundary_share")
     if len(shares) < 2 or np.isnan(shares[[0, -1]]).any():
         return []
     return [
         f"{shares[0]:.1%} of the training rows have a nearest neighbour of another class at "
-        f"{curves.layers[0]}, and {shares[-1]:.1%} at {curves.layers[-1]}."
+        f"{profile.layers[0]}, and {shares[-1]:.1%} at {profile.layers[-1]}."
     ]
 
 
-def _settling(curves: Curves) -> list[str]:
-    shares = curves("prediction_depth")
-    if len(shares) < 2 or np.isnan(shares).any():
+def _settling(profile: Profile) -> list[str]:
+    settled = profile.values("settled_share")
+    if len(settled) < 2 or np.isnan(settled).any():
         return []
-    settled = np.cumsum(shares)
     position = int(np.argmax(settled >= 0.5))
     return [
-        f"By {curves.layers[position]}, {settled[position]:.0%} of the test rows have settled "
+        f"By {profile.layers[position]}, {settled[position]:.0%} of the test rows have settled "
         "on their final prediction."
     ]
 
 
-def _dimension(curves: Curves) -> list[str]:
-    dimensions = curves("twonn_dimension")
+def _dimension(profile: Profile) -> list[str]:
+    dimensions = profile.values("twonn_dimension")
     if len(dimensions) < 2 or np.isnan(dimensions[-1]):
         return []
     peak = int(np.nanargmax(dimensions))
     ending = "" if peak == len(dimensions) - 1 else f" and ends at {dimensions[-1]:.1f}"
     return [
         f"The intrinsic dimension (TwoNN) peaks at {dimensions[peak]:.1f} in "
-        f"{curves.layers[peak]}{ending}."
+        f"{profile.layers[peak]}{ending}."
     ]

@@ -2,23 +2,25 @@
 
 import base64
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from layerscope.files import as_bytes, as_json
-from layerscope.outputs import FIGURE_INDEX, earlier_figures, replace_output
-from layerscope.reports.content import Section, lone_profile, sections, tally
+from layerscope.files import as_json, printable
+from layerscope.outputs import FIGURE_INDEX, listed_pictures, replace_output
+from layerscope.reports.content import lone_profile, sections
 from layerscope.reports.drawing import chart_files, panel_svg
 from layerscope.reports.exports import exports
-from layerscope.reports.verdicts import OUTCOMES
+from layerscope.reports.sections import Presenter, Presenters, Section, tally
+from layerscope.reports.verdicts import RULINGS
 from layerscope.runs import Run
 
 
-def render_report(runs: list[Run]) -> str:
-    return _page(runs, sections(runs))
+def render_report(runs: list[Run], studies: Presenters | None = None) -> str:
+    return _page(runs, sections(runs, studies or {}))
 
 
 def render_fragment(run: Run) -> str:
@@ -26,12 +28,16 @@ def render_fragment(run: Run) -> str:
     return _render("fragment.html", section=lone_profile(run))
 
 
-def write_report(runs: list[Run], folder: Path, notes: Sequence[str] = ()) -> None:
+def write_report(
+    runs: list[Run], folder: Path, studies: Presenters | None = None, notes: Sequence[str] = ()
+) -> None:
     """Replace an earlier report in `folder`. Other files there stay."""
-    content = sections(runs)
+    studies = studies or {}
+    runs = [replace(r, params=studies.get(r.study, Presenter()).completed(r.params)) for r in runs]
+    content = sections(runs, studies)
     files = {"report.html": _page(runs, content, notes).encode()}
-    files |= _figures(content) | exports(runs, content)
-    replace_output(folder, files, earlier=earlier_figures(folder))
+    files |= _figures(content) | exports(runs, content, studies)
+    replace_output(folder, files, earlier=listed_pictures(folder, FIGURE_INDEX))
 
 
 def _page(runs: list[Run], content: list[Section], notes: Sequence[str] = ()) -> str:
@@ -39,7 +45,7 @@ def _page(runs: list[Run], content: list[Section], notes: Sequence[str] = ()) ->
 
 
 def _render(template: str, **values: Any) -> str:
-    return as_bytes(_templates().get_template(template).render(**values)).decode()
+    return printable(_templates().get_template(template).render(**values))
 
 
 @cache
@@ -53,7 +59,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     templates.filters["svg"] = panel_svg
-    templates.globals["OUTCOMES"] = OUTCOMES
+    templates.globals["RULINGS"] = RULINGS
     return templates
 
 

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from layerscope.profile import Profile
 from layerscope.reports.findings import hardest_samples
-from layerscope.runs import Run
 
 
 class Sample(NamedTuple):
@@ -20,22 +20,19 @@ class HardSample(NamedTuple):
     neighbour: Sample | None
 
 
-def hard_samples(run: Run) -> list[HardSample]:
-    if run.results is None:
-        return []
-
+def hard_samples(profile: Profile) -> list[HardSample]:
     def sample(split: str, index: Any, source: Any, label: Any) -> Sample:
         name = source if isinstance(source, str) and source else f"{split} row {int(index)}"
-        return Sample(name, str(label), run.thumbnails.get(f"{split}/{int(index)}"))
+        return Sample(name, str(label), profile.thumbnails.get(f"{split}/{int(index)}"))
 
     hard = []
-    for row in hardest_samples(run.results.shareable()).to_dict("records"):
+    for row in hardest_samples(profile.shareable()).to_dict("records"):
         if row["split"] == "train":
             layers = int(row["boundary_layers"])
             where = "layer" if layers == 1 else f"{layers} layers"
             why = f"Beside another class in the last {where}"
         else:
-            why = f"Settles only at {run.results.layers[int(row['prediction_depth'])]}"
+            why = f"Settles only at {profile.layers[int(row['prediction_depth'])]}"
         neighbour = None
         if pd.notna(row["neighbour_index"]):
             neighbour = sample(

@@ -6,8 +6,8 @@ from typing import Literal
 
 from layerscope.reports.statistics import Estimate
 
-Outcome = Literal["holds", "does not hold", "too little data"]
-OUTCOMES: tuple[Outcome, ...] = ("holds", "does not hold", "too little data")
+Ruling = Literal["holds", "does not hold", "too little data"]
+RULINGS: tuple[Ruling, ...] = ("holds", "does not hold", "too little data")
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Verdict:
     id: str
     claim: str
     rule: str
-    outcome: Outcome
+    outcome: Ruling
     checks: list[Check]
 
 
@@ -31,7 +31,7 @@ def judge(
     """One failed check refutes a claim, even where another lacks its runs."""
     checks = list(checks)
     passed = {check.passed for check in checks}
-    outcome: Outcome
+    outcome: Ruling
     if passed == {True} or (one_is_enough and True in passed):
         outcome = "holds"
     elif False in passed:

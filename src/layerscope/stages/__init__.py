@@ -2,15 +2,18 @@
 
 from collections.abc import Callable
 
-from filelock import FileLock
-
 from layerscope.environment import configure_own_process
 from layerscope.errors import exit_on_user_error
-from layerscope.project.params import load_params
-from layerscope.project.paths import RESULTS
-from layerscope.project.schema import Params
 
 configure_own_process()
+with exit_on_user_error():
+    # The `pipeline` extra brings these, and a stage without it says so in one line.
+    from layerscope.pipeline.params import load_params
+
+    from filelock import FileLock  # isort: skip
+
+    from layerscope.pipeline.paths import RESULTS
+    from layerscope.pipeline.schema import Params
 
 
 def run_stage(main: Callable[[Params], None]) -> None:

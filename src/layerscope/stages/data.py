@@ -1,8 +1,8 @@
 """Read or download each data set in use, and store it in one format."""
 
-from layerscope.project.prepared import keep_only, prepare
-from layerscope.project.schema import Params
-from layerscope.project.stamps import read_stamp
+from layerscope.pipeline.prepared import keep_only, prepare
+from layerscope.pipeline.schema import Params
+from layerscope.pipeline.stamps import read_stamp
 from layerscope.stages import run_stage
 
 

@@ -44,6 +44,11 @@ def tracking_uri(folder: Path, given: str | None = None) -> str:
     return resolve_uri(uri.strip(), folder)
 
 
+def optuna_uri(folder: Path) -> str:
+    """It comes from the environment, so that a password never enters params.yaml or dvc.lock."""
+    return resolve_uri(os.environ.get("OPTUNA_STORAGE") or f"{SQLITE}optuna.db", folder)
+
+
 def sqlite_path(uri: str) -> Path | None:
     return Path(str(make_url(uri).database)).absolute() if uri.startswith(SQLITE) else None
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import numpy as np
 from mlflow import MlflowClient
@@ -17,9 +17,9 @@ from mlflow.store.entities import PagedList
 from mlflow.utils.file_utils import local_file_uri_to_path
 
 from layerscope.errors import LayerscopeError, did_you_mean
-from layerscope.files import check_format
-from layerscope.results import ProbeResults
-from layerscope.runs import Run, Study
+from layerscope.files import NewerFormatError, check_format
+from layerscope.profile import Profile
+from layerscope.runs import OWN_MODEL, Run
 from layerscope.tracking import layout
 from layerscope.tracking.location import check_reachable
 from layerscope.tracking.writing import is_local
@@ -97,7 +97,7 @@ def _read(client: MlflowClient, tracked: Tracked) -> Run:
     info, tags = tracked.info, tracked.data.tags
     summary = json.loads(tags[layout.SUMMARY])
     check_format(summary.pop("format"), Path(f"Run {info.run_id}"))
-    run = Run(str(info.run_name), cast(Study, tags[layout.STUDY]), **summary)
+    run = Run(str(info.run_name), tags[layout.STUDY], **summary)
     context = json.loads(tags.get(layout.CONTEXT, "{}"))
     run.params, run.notes = run.params | context.get("params", {}), context.get("notes", [])
     run.group = tags.get(layout.TRIAL, "").partition("-")[0]
@@ -109,7 +109,7 @@ def _read(client: MlflowClient, tracked: Tracked) -> Run:
         with TemporaryDirectory() as downloads:
             try:
                 _read_artifacts(run, _artifacts(client, tracked, Path(downloads)))
-            except LayerscopeError:
+            except NewerFormatError:
                 raise
             except (MlflowException, OSError, ValueError, KeyError, EOFError):
                 # A server that has gone away is an error, and not a thousand lost artifacts.
@@ -119,31 +119,31 @@ def _read(client: MlflowClient, tracked: Tracked) -> Run:
 
 
 def _read_artifacts(run: Run, folder: Path) -> None:
-    # Only a model's page shows samples, and they are by far the largest file.
-    run.results = ProbeResults.load(folder / layout.RESULTS_FOLDER, run.study == "model")
+    # Only a model's section shows samples.
+    profile = Profile.load(folder / layout.RESULTS_FOLDER, samples=run.study == OWN_MODEL)
     if (folder / layout.BASELINE_FOLDER).is_dir():
-        run.baseline = ProbeResults.load(folder / layout.BASELINE_FOLDER, with_samples=False)
-    if (folder / layout.RECEPTIVE_FIELDS).exists():
-        run.receptive_fields = np.load(folder / layout.RECEPTIVE_FIELDS)
-    run.thumbnails = {
-        f"{png.parent.name}/{png.stem}": png.read_bytes()
-        for png in sorted((folder / layout.THUMBNAILS_FOLDER).glob("*/*.png"))
-    }
+        profile.untrained = Profile.load(folder / layout.BASELINE_FOLDER, samples=False)
+    for png in sorted((folder / layout.THUMBNAILS_FOLDER).glob("*/*.png")):
+        profile.thumbnails[f"{png.parent.name}/{png.stem}"] = png.read_bytes()
+    if run.study != OWN_MODEL:
+        run.arrays = {path.stem: np.load(path) for path in sorted(folder.glob("*.npy"))}
+    run.profile = profile
 
 
 def _artifacts(client: MlflowClient, tracked: Tracked, downloads: Path) -> Path:
     """Return a folder with what the report needs of a run's artifacts."""
-    uri, study = str(tracked.info.artifact_uri), tracked.data.tags[layout.STUDY]
+    uri = str(tracked.info.artifact_uri)
     if is_local(client, tracked.info):
         return Path(local_file_uri_to_path(uri))
     repository = get_artifact_repository(uri, tracking_uri=client.tracking_uri)
-    if study == "model":
+    present = [item.path for item in repository.list_artifacts("")]
+    if tracked.data.tags[layout.STUDY] == OWN_MODEL:
         # A profile can share its run with the user's checkpoints, which must not be fetched.
         ours = (layout.RESULTS_FOLDER, layout.BASELINE_FOLDER, layout.THUMBNAILS_FOLDER)
-        paths = [item.path for item in repository.list_artifacts("") if item.path in ours]
+        paths = [path for path in present if path in ours]
     else:
         paths = [f"{layout.RESULTS_FOLDER}/{name}" for name in WITHOUT_SAMPLES]
-        paths += [layout.RECEPTIVE_FIELDS] if study == "montavon" else []
+        paths += [path for path in present if path.endswith(".npy")]
     for path in paths:
         repository.download_artifacts(path, str(downloads))
     return downloads

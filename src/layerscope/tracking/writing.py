@@ -11,19 +11,11 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo, RunTag
 
 from layerscope.files import FORMAT_VERSION
-from layerscope.results import ProbeResults
+from layerscope.profile import Profile
 from layerscope.runs import Run
 from layerscope.tracking import layout
 
-# (metric, x): the key of a slice. Every metric that is one number per layer is logged too.
-SLICES = {
-    ("kpca_test_error", 16): "kpca_test_error_16",
-    ("kpca_train_error", 16): "kpca_train_error_16",
-    ("local_support_vectors", 1): "local_support_vectors_1",
-    ("local_support_vectors", 30): "local_support_vectors_30",
-    ("intra_class_distance", None): "intra_class_distance",
-}
-NOT_HEADLINES = ("_low", "_high", "_rows")
+NOT_LOGGED = ("_low", "_high", "_rows")
 LONGEST_PARAMETER = 500
 
 Point = tuple[str, int, float]  # key, step, value
@@ -62,20 +54,18 @@ def log(
     )
 
 
-def log_results(client: MlflowClient, info: RunInfo, run: Run, with_images: bool) -> None:
-    """Log the headline metrics with the layer as the step, and the whole table as an artifact."""
-    parts = {layout.RESULTS_FOLDER: run.results, layout.BASELINE_FOLDER: run.baseline}
-    with TemporaryDirectory() as name:
-        for part, results in parts.items():
-            if results is not None:
-                prefix = "" if results is run.results else "untrained/"
-                log(client, info, _headlines(results, prefix))
-                results.shareable(name_files=with_images).save(Path(name, part))
-        for key, png in run.thumbnails.items() if with_images else ():
-            path = Path(name, layout.THUMBNAILS_FOLDER, f"{key}.png")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(png)
-        client.log_artifacts(info.run_id, name)
+def log_results(
+    client: MlflowClient, info: RunInfo, profile: Profile, files: dict[str, bytes]
+) -> None:
+    """Log the metrics with the layer as the step, and the profile's files as artifacts."""
+    log(client, info, _by_layer(profile, ""))
+    if profile.untrained:
+        log(client, info, _by_layer(profile.untrained, "untrained/"))
+    with TemporaryDirectory() as folder:
+        for name, content in files.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+        client.log_artifacts(info.run_id, folder, layout.RESULTS_FOLDER)
 
 
 def is_local(client: MlflowClient, info: RunInfo) -> bool:
@@ -84,13 +74,14 @@ def is_local(client: MlflowClient, info: RunInfo) -> bool:
     return on_disk and client.tracking_uri.startswith("sqlite:")
 
 
-def _headlines(results: ProbeResults, prefix: str) -> Iterator[Point]:
-    table = results.table
-    scalars = table.loc[table["x"].isna() & table["label"].isna(), "metric"].unique()
-    keys = {(name, None): name for name in scalars if not name.endswith(NOT_HEADLINES)} | SLICES
-    first = 0 if results.layers[0] == "input" else 1
-    for (metric, x), key in keys.items():
-        for step, value in enumerate(results.curve(metric, x), first):
+def _by_layer(profile: Profile, prefix: str) -> Iterator[Point]:
+    """Yield the declared metrics, and any other that is one number for each layer."""
+    table = profile.table
+    others = table.loc[table["x"].isna() & table["label"].isna(), "metric"].unique()
+    curves = {name: profile.values(name) for name in others if not name.endswith(NOT_LOGGED)}
+    curves |= {metric.key: profile.values(metric) for metric in profile.metrics}
+    for key, values in curves.items():
+        for step, value in enumerate(values, 0 if profile.layers[0] == "input" else 1):
             yield prefix + key, step, float(value)
 
 

@@ -8,16 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from layerscope.networks.weights import as_inputs
+from layerscope.capture.batches import as_inputs
 
-Batch = tuple[Tensor, Tensor]  # inputs, labels
+Examples = tuple[Tensor, Tensor]  # inputs, labels
 MAX_SHIFT = 2
-# 4 rotations × {no flip, horizontal, vertical}, without the identity. Four of them occur twice.
-TRANSFORMS = [(turns, flip) for turns in range(4) for flip in ((), (-1,), (-2,))][1:]
 
 
 @dataclass
-class Resident:
+class OnDevice:
     images: Tensor  # (rows, channels, height, width), channels last in memory
     labels: Tensor
 
@@ -29,7 +27,7 @@ class Resident:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def in_order(self, size: int = 128) -> Iterator[Batch]:
+    def in_order(self, size: int = 128) -> Iterator[Examples]:
         for images, labels in zip(self.images.split(size), self.labels.split(size), strict=True):
             yield as_inputs(images), labels
 
@@ -38,10 +36,10 @@ class Resident:
         order = torch.randperm(len(self), device=self.labels.device)
         return order[: len(self) // size * size].split(size)
 
-    def take(self, rows: Tensor) -> Batch:
+    def take(self, rows: Tensor) -> Examples:
         return as_inputs(self.images[rows]), self.labels[rows]
 
-    def take_shifted(self, rows: Tensor, mirrored: Tensor) -> Batch:
+    def take_shifted(self, rows: Tensor, mirrored: Tensor) -> Examples:
         """Crop at random from the images padded by reflection, and mirror some, in one gather."""
         _, channels, height, width = self.images.shape
         lines = _shifted_positions(len(rows), height, rows.device)
@@ -65,18 +63,3 @@ def _shifted_positions(count: int, size: int, device: torch.device) -> Tensor:
     shifts = torch.randint(-MAX_SHIFT, MAX_SHIFT + 1, (count, 1), device=device)
     positions = (torch.arange(size, device=device) + shifts).abs()
     return (size - 1 - (size - 1 - positions).abs()).clamp(min=0)
-
-
-def transformed(images: Tensor, which: Tensor) -> Tensor:
-    """Apply TRANSFORMS[which[i]] to image i."""
-    variants = torch.stack([images.rot90(turns, (2, 3)).flip(flip) for turns, flip in TRANSFORMS])
-    return variants[which, torch.arange(len(images), device=images.device)]
-
-
-def original_or_transformed(images: Tensor, which: Tensor) -> Batch:
-    """The alternate task: each image as it is (label 1) and transformed (label 0).
-
-    Half and half, so that always answering "transformed" scores 50% and not 11/12.
-    """
-    labels = torch.cat([torch.ones_like(which), torch.zeros_like(which)])
-    return torch.cat([images, transformed(images, which)]), labels

@@ -13,8 +13,8 @@ import torch
 from torch import nn
 
 from layerscope.files import atomic
-from layerscope.training.batches import Batch
-from layerscope.training.recipes import Recipe
+from layerscope.training.batches import Examples
+from layerscope.training.optimisers import Recipe
 
 # Epochs are skipped between checkpoints where writing would take more than this share of the time.
 CHECKPOINT_SHARE = 0.02
@@ -31,8 +31,8 @@ class DivergedError(ArithmeticError):
 class Task:
     steps: int
     steps_per_epoch: int
-    batches: Callable[[int], Iterable[Batch]]  # those of the given epoch
-    validation: Callable[[], Iterable[Batch]] | None
+    batches: Callable[[int], Iterable[Examples]]  # those of the given epoch
+    validation: Callable[[], Iterable[Examples]] | None
     seed: int
 
 
@@ -114,7 +114,7 @@ def fit(
 
 
 @torch.no_grad()
-def accuracy(network: nn.Module, batches: Iterable[Batch]) -> float:
+def accuracy(network: nn.Module, batches: Iterable[Examples]) -> float:
     network.eval()
     correct = torch.cat([network(inputs).argmax(1) == labels for inputs, labels in batches])
     return int(correct.sum()) / len(correct)

@@ -1,15 +1,28 @@
 """What training a trial leaves behind."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
+import torch
 from torch import nn
 
-from layerscope.networks.weights import Blueprint
+from layerscope.training.weights import Blueprint
 
 Curves = dict[str, list[float]]  # a value per epoch
-Report = Callable[[float, Curves], None]  # the share that is done, and the curves so far
+OnProgress = Callable[[float, Curves], None]  # the share that is done, and the curves so far
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """Where a trial trains."""
+
+    device: torch.device
+    folder: Path  # for checkpoints
+    on_progress: OnProgress = lambda share, curves: None
+    # The validation curves of the trials that it must keep up with, or be pruned.
+    rivals: Sequence[Sequence[float]] = ()
 
 
 @dataclass
@@ -20,7 +33,7 @@ class Outcome:
     curves: Curves = field(default_factory=dict)
     network: nn.Module | None = None
     blueprint: Blueprint = field(default_factory=dict)
-    receptive_fields: np.ndarray | None = None
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # for its study's figures
     images_per_second: float = 0.0
     bfloat16: bool = False
 

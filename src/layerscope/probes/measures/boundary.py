@@ -1,11 +1,19 @@
 """Local support vectors and the margin (Oyallon 2017, section 4)."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from layerscope.probes.base import Probe, Value, undefined
-from layerscope.probes.study import Layer, Study
+from layerscope.metrics import Metric
+from layerscope.probes.base import (
+    Column,
+    Measured,
+    Probe,
+    Value,
+    undefined,
+)
+from layerscope.probes.study import Layer
 
 LARGEST_K = 30
 PERCENTILES = np.arange(101)
@@ -26,19 +34,35 @@ def local_support_vectors(disagrees: np.ndarray) -> np.ndarray:
     return np.array(sizes)
 
 
+@dataclass(frozen=True)
 class Boundary(Probe):
+    """The training rows whose neighbours have another class."""
+
+    metrics = (
+        Metric(
+            "boundary_share",
+            "boundary",
+            ".1%",
+            "The share of training rows whose nearest neighbour has another class.",
+            higher_is_better=False,
+            title="Local support vectors",
+            derive=lambda profile: profile.values("local_support_vectors", 1) / profile.train_rows,
+        ),
+        Metric("local_support_vectors", "Γ¹", ",.0f", at=1, headline=False),
+        Metric("local_support_vectors", "Γ³⁰", ",.0f", at=LARGEST_K, headline=False),
+        Metric("margin", "Margin", headline=False),
+    )
+    needs = ("classes",)
     train_neighbours = LARGEST_K
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        self.layers_in_a_row = np.zeros(len(study.labels.train), dtype=np.int64)
-
-    def measure(self, layer: Layer) -> Iterator[Value]:
+    def measure(self, layer: Layer) -> Iterator[Measured]:
         indices, distances = layer.train_neighbours
         disagrees = layer.train_labels[indices[:, :LARGEST_K]] != layer.train_labels[:, None]
         disagrees, distance = map(layer.backend.to_host, (disagrees, distances[:, 0]))
         support = disagrees[:, 0]
-        self.layers_in_a_row = np.where(support, self.layers_in_a_row + 1, 0)
+        layer.memory["in a row"] = np.where(support, layer.memory.get("in a row", 0) + 1, 0)
+        if layer.is_last:
+            yield Column("train", "boundary_layers", layer.memory["in a row"])
 
         found = disagrees.shape[1]
         sizes = np.full(LARGEST_K, np.nan)
@@ -55,9 +79,6 @@ class Boundary(Probe):
         every = "Every training row has a nearest neighbour of another class."
         yield _percentiles("interior_distance_cdf", distance[~support], every)
 
-    def sample_columns(self) -> dict[tuple[str, str], np.ndarray]:
-        return {("train", "boundary_layers"): self.layers_in_a_row}
-
 
 def _percentiles(metric: str, distances: np.ndarray, why_empty: str) -> Value:
     if not len(distances):
@@ -65,6 +86,3 @@ def _percentiles(metric: str, distances: np.ndarray, why_empty: str) -> Value:
     positions = PERCENTILES / 100 * (len(distances) - 1)
     values = np.interp(positions, np.arange(len(distances)), np.sort(distances))
     return Value(metric, values, PERCENTILES)
-
-
-PROBE = Boundary

@@ -1,46 +1,41 @@
 """How alike each pair of layers is: linear CKA of the raw test rows."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from layerscope.numerics.alignment import MIN_ROWS, Centred, alignment
-from layerscope.probes.base import Probe, Size, Value
-from layerscope.probes.study import Layer, Study
+from layerscope.probes.base import (
+    Measured,
+    Probe,
+    Value,
+)
+from layerscope.probes.study import Layer
 
 
-class Alignment(Probe):
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
-        self.matrix = np.full((len(study.names), len(study.names)), np.nan)
-        self.own_hsic: list[float] = []
+@dataclass(frozen=True)
+class Cka(Probe):
+    """Gives each layer a curve: its alignment with the layer at position x."""
 
-    def measure(self, layer: Layer) -> Iterator[Value]:
+    def measure(self, layer: Layer) -> Iterator[Measured]:
+        names, here = layer.data.names, layer.position
+        matrix = layer.memory.setdefault("matrix", np.full((len(names), len(names)), np.nan))
+        own_hsic = layer.memory.setdefault("hsic", [])
         if len(layer.test) >= MIN_ROWS:
-            here, centred = layer.position, Centred(layer.backend, layer.test)
-            self.matrix[here, here] = alignment(centred, centred)
+            centred = Centred(layer.backend, layer.test)
+            matrix[here, here] = alignment(centred, centred)
             # Earlier layers are read again, so that no more than two are in memory.
-            for there, hsic in enumerate(self.own_hsic):
-                earlier = Centred(layer.backend, self.study.rows("test", there), hsic)
-                self.matrix[here, there] = self.matrix[there, here] = alignment(centred, earlier)
-            self.own_hsic.append(centred.hsic)
-        return iter(())
-
-    def finish(self) -> Iterator[tuple[int, Value]]:
-        for position, row in enumerate(self.matrix):
+            for there, hsic in enumerate(own_hsic):
+                earlier = Centred(layer.backend, layer.data.rows("test", there), hsic)
+                matrix[here, there] = matrix[there, here] = alignment(centred, earlier)
+            own_hsic.append(centred.hsic)
+        for position, row in enumerate(matrix if layer.is_last else ()):
             reason = None
-            if not self.own_hsic:
+            if not own_hsic:
                 reason = f"CKA needs {MIN_ROWS} test rows."
             elif np.isnan(row[position]):
                 reason = "The test rows do not vary in this layer."
             elif np.isnan(row).any():
-                other = self.study.names[int(np.isnan(row).argmax())]
-                reason = f"The test rows do not vary in layer {other!r}."
-            yield position, Value("cka", row, np.arange(len(row)), reason=reason)
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        return (size.layers + 1.0) * size.test * size.width * (min(size.width, 2 * size.test) + 100)
-
-
-PROBE = Alignment
+                reason = f"The test rows do not vary in layer {names[np.isnan(row).argmax()]!r}."
+            yield Value("cka", row, np.arange(len(row)), reason=reason, position=position)

@@ -1,16 +1,39 @@
 """Neural collapse, NC1: the spread within classes against that between them, on raw features."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
+from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
 from layerscope.numerics.scaling import column_means
 from layerscope.numerics.spectra import NEGLIGIBLE_EIGENVALUE
-from layerscope.probes.base import Probe, Size, Value, undefined
+from layerscope.probes.base import (
+    Measured,
+    Probe,
+    Value,
+    undefined,
+)
 from layerscope.probes.study import Layer
 
 
+@dataclass(frozen=True)
 class Collapse(Probe):
-    def measure(self, layer: Layer) -> Iterator[Value]:
+    """How far each class has shrunk towards its mean."""
+
+    metrics = (
+        Metric(
+            "nc1",
+            "NC1",
+            ".2f",
+            "Variation within classes, relative to that between their means. Near 0, each class "
+            "has collapsed to a point.",
+            title="Neural collapse",
+            log_scale=True,
+        ),
+    )
+    needs = ("classes",)
+
+    def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, xp, rows = layer.backend, layer.backend.xp, layer.train
         means = xp.stack([column_means(backend, rows[members]) for members in layer.class_members])
         _, singular, directions = xp.linalg.svd(means - layer.scaling.centre, full_matrices=False)
@@ -28,11 +51,3 @@ class Collapse(Probe):
 
         total = sum(backend.imap(within, backend.blocks(len(rows), 8 * rows.shape[1], 128)))
         yield Value("nc1", float(total) / len(rows) / layer.classes)
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        side = min(size.classes, size.width)
-        return size.width * (size.train * (2.0 * side + 200) + 30 * size.classes * side)
-
-
-PROBE = Collapse

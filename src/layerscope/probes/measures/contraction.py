@@ -1,14 +1,20 @@
 """How tight each class is, on standardised features (Oyallon 2017, section 3)."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
 from layerscope.numerics.distances import mean_distance
 from layerscope.numerics.scaling import column_means
 from layerscope.numerics.spectra import eigenvalues, scatter_matrix
-from layerscope.probes.base import Probe, Size, Value
+from layerscope.probes.base import (
+    Measured,
+    Probe,
+    Value,
+)
 from layerscope.probes.study import Layer
 
 MOST_CURVE_POINTS = 10_000
@@ -21,8 +27,27 @@ def component_counts(width: int, classes: int) -> np.ndarray:
     return np.unique(np.minimum(2 ** np.arange(width.bit_length() + 1), width))
 
 
+@dataclass(frozen=True)
 class Contraction(Probe):
-    def measure(self, layer: Layer) -> Iterator[Value]:
+    """The variance and the mean distance within each class."""
+
+    metrics = (
+        Metric(
+            "class_spread",
+            "spread",
+            ".2f",
+            "The mean distance within a class, over the √(2D) at which any two rows of D "
+            "standardised features lie. Lower means tighter classes.",
+            title="Contraction of the classes",
+            derive=lambda profile: (
+                profile.values("intra_class_distance") / np.sqrt(2 * np.array(profile.widths))
+            ),
+        ),
+        Metric("intra_class_distance", "Intra-class distance", ".2f", headline=False),
+    )
+    needs = ("classes",)
+
+    def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, train, scaling = layer.backend, layer.train, layer.scaling
         counts = component_counts(train.shape[1], layer.classes)
 
@@ -37,16 +62,6 @@ class Contraction(Probe):
         work = np.array([len(members) for members in layer.class_members], dtype=float) ** 2
         spread = backend.imap if work.max() <= work.sum() / backend.threads else map
         described = spread(describe, layer.class_members)
-        for label, (variance, distance) in zip(self.study.labels.classes, described, strict=True):
+        for label, (variance, distance) in zip(layer.data.labels.classes, described, strict=True):
             yield Value("class_variance", variance, counts, label)
             yield Value("intra_class_distance", distance, label=label)
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        rows = size.train / size.classes
-        side = min(rows, size.width)
-        spectrum = rows * size.width * (side + 300) + 10 * side**3
-        return size.classes * (rows**2 * (size.width + 30) + spectrum + 1e7)
-
-
-PROBE = Contraction

@@ -1,11 +1,17 @@
 """The weighted vote of 20 neighbours by cosine, on raw features: the self-supervised protocol."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.neighbours import nearest, vote
 from layerscope.numerics.scaling import centring
-from layerscope.probes.base import Probe, Size, Value, accuracy
+from layerscope.probes.base import (
+    Measured,
+    Probe,
+    accuracy,
+    accuracy_metric,
+)
 from layerscope.probes.study import Layer
 
 NEIGHBOURS = 20
@@ -27,8 +33,21 @@ def _on_sphere(backend: Backend, rows: Array) -> Array:
     return unit
 
 
-class CosineNeighbours(Probe):
-    def measure(self, layer: Layer) -> Iterator[Value]:
+@dataclass(frozen=True)
+class CosineKnn(Probe):
+    """The nearest training rows by cosine vote, each weighted by its similarity."""
+
+    metrics = (
+        accuracy_metric(
+            "cosine_knn_accuracy",
+            "cos-kNN",
+            "cosine 20-NN",
+            "The 20 most similar training rows vote.",
+        ),
+    )
+    needs = ("classes",)
+
+    def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, xp = layer.backend, layer.backend.xp
         train, test = _on_sphere(backend, layer.train), _on_sphere(backend, layer.test)
         # A zero test row ties with every training row, so it needs no search.
@@ -43,10 +62,3 @@ class CosineNeighbours(Probe):
         weights = xp.exp(similarity / TEMPERATURE)
         predicted = vote(backend, layer.train_labels[indices], layer.classes, weights)
         yield from accuracy("cosine_knn_accuracy", predicted, layer)
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        return size.train * (size.test + 300.0) * (size.width + 20)
-
-
-PROBE = CosineNeighbours

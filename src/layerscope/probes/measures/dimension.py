@@ -1,11 +1,18 @@
 """Three measures of how many dimensions a layer uses: TwoNN, RankMe, the participation ratio."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
+from layerscope.metrics import Metric
 from layerscope.numerics.spectra import eigenvalues, scatter_matrix
-from layerscope.probes.base import Probe, Size, Value, undefined
+from layerscope.probes.base import (
+    Measured,
+    Probe,
+    Value,
+    undefined,
+)
 from layerscope.probes.study import Layer
 
 KEPT_RATIOS = 0.9
@@ -25,10 +32,30 @@ def twonn_dimension(distances: np.ndarray) -> Value:
     return Value("twonn_dimension", log_ratio @ log_survival / (log_ratio @ log_ratio))
 
 
+@dataclass(frozen=True)
 class Dimension(Probe):
+    """TwoNN, RankMe and the participation ratio."""
+
+    metrics = (
+        Metric(
+            "twonn_dimension",
+            "TwoNN",
+            ".1f",
+            "How many dimensions the data fill locally. A fall means that variation is discarded.",
+            title="Intrinsic dimension",
+        ),
+        Metric(
+            "rankme",
+            "RankMe",
+            ".1f",
+            "How many directions the features use. Far below the layer's width, most are idle.",
+            title="Effective rank",
+        ),
+        Metric("participation_ratio", "Participation ratio", ".1f", headline=False),
+    )
     train_neighbours = 2
 
-    def measure(self, layer: Layer) -> Iterator[Value]:
+    def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, rows, mean = layer.backend, layer.train, layer.scaling.centre
         yield twonn_dimension(backend.to_host(layer.train_neighbours.distances[:, :2]))
         if min(rows.shape) > LARGEST_SPECTRUM:
@@ -53,11 +80,3 @@ class Dimension(Probe):
             yield Value("participation_ratio", 1 / float(((centred / total) ** 2).sum()))
         else:
             yield undefined("participation_ratio", "All training rows are the same.")
-
-    @staticmethod
-    def cost(size: Size) -> float:
-        side = min(size.train, size.width)
-        return size.train * size.width * (side + 100.0) + 5 * side**3
-
-
-PROBE = Dimension

@@ -1,0 +1,58 @@
+"""Where probed rows came from, so that results can name and show the user's own samples."""
+
+import io
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+from layerscope.files import printable
+
+THUMBNAIL_SIDE = 96
+
+
+@dataclass
+class Origin:
+    """`rows` has the user's index of each probed row. `files` and `picture` go by that index."""
+
+    rows: np.ndarray | None = None
+    files: np.ndarray | None = None
+    picture: Callable[[int], Image.Image | None] = lambda _: None
+    notes: list[str] = field(default_factory=list)
+
+
+def trace_samples(samples: pd.DataFrame, split: str, origin: Origin) -> None:
+    """Turn positions among a split's probed rows into the user's indices and file paths."""
+    if origin.rows is None:
+        return
+    selections = {"": samples["split"] == split}
+    if split == "train":
+        selections["neighbour_"] = samples["neighbour_index"].notna()
+    for prefix, selected in selections.items():
+        indices = origin.rows[samples.loc[selected, f"{prefix}index"].to_numpy(np.int64)]
+        samples.loc[selected, f"{prefix}index"] = indices
+        if origin.files is not None:
+            samples.loc[selected, f"{prefix}source"] = [
+                printable(str(f)) for f in origin.files[indices]
+            ]
+
+
+def thumbnails(samples: pd.DataFrame, origins: Mapping[str, Origin]) -> dict[str, bytes]:
+    """Return PNG files, keyed like "train/17", for these samples and their neighbours."""
+    if samples.empty or not origins:
+        return {}
+    wanted = [
+        *zip(samples["split"], samples["index"], strict=True),
+        *(("train", index) for index in samples["neighbour_index"].dropna()),
+    ]
+    files = {}
+    for split, index in sorted({(split, int(index)) for split, index in wanted}):
+        if image := origins[split].picture(index):
+            image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            file = io.BytesIO()
+            # A new image, so that no metadata of the user's file travels with it.
+            Image.fromarray(np.asarray(image)).save(file, "PNG")
+            files[f"{split}/{index}"] = file.getvalue()
+    return files

@@ -1,0 +1,125 @@
+"""Every option of a profile. Python, the command and params.yaml all read this one list."""
+
+import inspect
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import Field, dataclass, field, fields
+from numbers import Integral
+from typing import Any, Self, TypeVar
+
+from layerscope.errors import LayerscopeError, did_you_mean
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+# An option decides how features are captured, how they are probed, or both.
+CAPTURE, PROBING = "capture", "probing"
+
+
+def _option(default: Any, written: Any, *steps: str, help: str, least: int | None = None) -> Any:
+    """`written` is its type or types as text, or None if only Python can give it."""
+    about = {"written": written, "steps": steps, "help": help, "least": least}
+    return field(default=default, metadata=about)
+
+
+@dataclass(frozen=True)
+class Options:
+    layers: Sequence[str] | None = _option(
+        None, list, CAPTURE, help="Module names or globs, such as blocks.*. Default: the blocks."
+    )
+    pool: str | Callable[[Any], Any] = _option(
+        "mean", str, CAPTURE, help="mean over positions, flatten, or cls for the first token."
+    )
+    skip_tokens: int = _option(
+        0, int, CAPTURE, least=0, help="How many leading class and register tokens to leave out."
+    )
+    layout: str | Mapping[str, str] | None = _option(
+        None, str, CAPTURE, help="The axes, such as BHWC, if the model does not show them."
+    )
+    output: str | int | None = _option(
+        None,
+        (int, str),
+        CAPTURE,
+        help="The key or position to take where a layer gives a dict or tuple.",
+    )
+    forward: Callable[[Any, Any], Any] | None = _option(
+        None, None, CAPTURE, help="forward(model, inputs) runs the model, if calling it does not."
+    )
+    mask: Callable[[Any], Any] | None = _option(
+        None, None, CAPTURE, help="mask(inputs) is True for real tokens. Default: attention_mask."
+    )
+    batch_size: int | None = _option(
+        None, int, CAPTURE, least=1, help="Default: 64 for data in Python, and 16 for named data."
+    )
+    memory_budget: float | None = _option(
+        None, float, CAPTURE, help="Bytes of features to hold. More go to temporary files."
+    )
+    baseline: bool = _option(
+        False, bool, CAPTURE, help="Also probe the same model with untrained weights."
+    )
+    probes: Sequence[Any] | str | None = _option(
+        None, list, PROBING, help="Names, or module:Class. Default: all but svm and kpca."
+    )
+    svm_c: float | str = _option(1.0, (float, str), PROBING, help="The SVM's C, or auto.")
+    max_rows: int | None = _option(
+        None, int, CAPTURE, PROBING, least=2, help="Use a seeded, stratified sample of each split."
+    )
+    seed: int = _option(
+        0, int, CAPTURE, PROBING, least=0, help="For samples, the baseline and random transforms."
+    )
+    device: str = _option("auto", str, CAPTURE, PROBING, help="auto, cpu or cuda.")
+    name: str | None = _option(
+        None, str, CAPTURE, PROBING, help="What the report and MLflow call the profile."
+    )
+    verbose: bool = _option(
+        True, None, CAPTURE, help="List each layer's shape before and after pooling."
+    )
+
+    def __post_init__(self) -> None:
+        for option in fields(self):
+            value, least = getattr(self, option.name), option.metadata["least"]
+            if least is None or (value is None and option.default is None):
+                continue
+            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+                raise LayerscopeError(
+                    f"{option.name} must be a whole number from {least}, not {value!r}."
+                )
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], given: Mapping[str, Any]) -> Self:
+        """Check the keywords that were passed to a function which `takes` options."""
+        taken = inspect.signature(function).parameters
+        for name in given.keys() - taken.keys():
+            hint = "It belongs to `probe`." if hasattr(cls, name) else did_you_mean(name, taken)
+            raise LayerscopeError(f"Unknown option {name!r}. {hint}")
+        return cls(**given)
+
+    def chosen(self, *steps: str) -> dict[str, Any]:
+        """Return the options that can change what these steps give, and are not at the default."""
+        return {
+            option.name: getattr(self, option.name)
+            for option in options_of(*steps)
+            if option.metadata["written"] and getattr(self, option.name) != option.default
+            if option.name not in ("device", "memory_budget", "name")
+        }
+
+
+def options_of(*steps: str) -> list[Field[Any]]:
+    return [option for option in fields(Options) if {*steps} & {*option.metadata["steps"]}]
+
+
+def takes(*steps: str, but: Sequence[str] = ()) -> Callable[[Function], Function]:
+    """Spell out a function's `**options` in its signature and its docstring."""
+    offered = [option for option in options_of(*steps) if option.name not in but]
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        keywords = [
+            inspect.Parameter(option.name, inspect.Parameter.KEYWORD_ONLY, default=option.default)
+            for option in offered
+        ]
+        own = list(signature.parameters.values())[:-1]
+        function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+        lines = "".join(f"\n{option.name}: {option.metadata['help']}" for option in offered)
+        function.__doc__ = f"{inspect.getdoc(function)}\n\nOptions:{textwrap.indent(lines, '    ')}"
+        return function
+
+    return decorate

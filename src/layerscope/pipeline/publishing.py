@@ -1,0 +1,69 @@
+"""From the result files to MLflow and Optuna, and from MLflow to the report."""
+
+import json
+
+from layerscope.console import progress, say
+from layerscope.files import file_digest, read_json, write_json
+from layerscope.options import PROBING
+from layerscope.pipeline.models import model_name
+from layerscope.pipeline.outcomes import trial_folder
+from layerscope.pipeline.paths import REPORTS, TRACKED, root
+from layerscope.pipeline.prepared import read_prepared
+from layerscope.pipeline.schema import Params
+from layerscope.pipeline.store import Store
+from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
+from layerscope.studies import STUDIES
+from layerscope.tracking import layout
+from layerscope.tracking.client import tracking_errors
+from layerscope.tracking.ledger import Ledger, content_of, is_deleted
+from layerscope.tracking.optuna_view import OptunaPlan
+from layerscope.tracking.reading import read_runs
+from layerscope.tracking.views import Views
+
+PAGE = REPORTS / "report.html"
+# It holds the hash of the list of runs that the page was built from.
+COVERS = REPORTS / "covers.json"
+
+
+@tracking_errors()
+def track_results(params: Params) -> None:
+    views, prepared, trials = Views(root()), read_prepared(), read_trials(*TRIAL_STAGES)
+    probes, of_trial = Store.of("probes"), read_index("probes")["of_trial"]
+    plans = {name: OptunaPlan(**plan) for name, plan in read_index("sweep")["studies"].items()}
+    listed, deleted = [], []
+    with progress("Tracking", len(trials)) as advance:
+        for trial in trials:
+            probed = probes.folder(key) if (key := of_trial.get(trial.fingerprint)) else None
+            plan = plans[trial.group] if trial.stage == "sweep" else None
+            tracked = views.record(
+                trial, trial_folder(trial), plan, probed, params.probes.upload_images
+            )
+            if is_deleted(tracked):
+                deleted.append(trial.name)
+            else:
+                # A report keeps apart the runs that were probed with other settings.
+                chosen = params.options(trial.study, model_name(trial)).chosen(PROBING)
+                settings = {f"probes.{name}": chosen[name] for name in chosen if name != "probes"}
+                context = {"notes": prepared[trial.data].notes, "params": settings}
+                views.ledger.tag(tracked, {layout.CONTEXT: json.dumps(context)})
+                listed.append(content_of(tracked))
+            advance(1)
+    views.ledger.close_abandoned_runs()
+    write_json(TRACKED, {"runs": listed, "deleted": deleted})
+    # If the report was pulled, its stage will not run.
+    if PAGE.exists() and COVERS.exists() and read_json(COVERS)["tracked"] == file_digest(TRACKED):
+        views.ledger.attach_report(PAGE, file_digest(TRACKED))
+
+
+@tracking_errors()
+def build_report(_: Params) -> None:
+    from layerscope.reports.page import write_report
+
+    ledger, tracked = Ledger(root()), read_json(TRACKED)
+    runs = read_runs(ledger.client, list(map(ledger.with_content, tracked["runs"])))
+    deleted = ", ".join(tracked.get("deleted", ()))
+    notes = [f"Left out, because they are deleted in MLflow: {deleted}."] if deleted else []
+    write_report(runs, REPORTS, STUDIES, notes)
+    write_json(COVERS, {"tracked": file_digest(TRACKED)})
+    ledger.attach_report(PAGE, file_digest(TRACKED))
+    say(f"The report is {PAGE}. `layerscope ui` opens MLflow and optuna-dashboard.")

@@ -1,0 +1,78 @@
+"""Finding out which of the user's files a piece of their code imports and reads."""
+
+import os
+import site
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import layerscope
+
+SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/share", "~/.cache")
+CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "NUMBA_CACHE_DIR", "TORCH_HOME", "XDG_CACHE_HOME")
+
+_listeners: list[list[tuple[Path, int]]] = []
+
+
+@contextmanager
+def watching(spec: str) -> Iterator[set[Path]]:
+    """Yield a set that has the files once the block ends, by an exception too.
+
+    Installed libraries do not count, except the package that `spec` (`module:name`) lies in.
+    """
+    _listen()
+    is_from_hub = spec.startswith(("torchvision:", "timm:"))
+    package = "" if is_from_hub else spec.rpartition(":")[0].partition(".")[0]
+    files: set[Path] = set()
+    opened: list[tuple[Path, int]] = []
+    before = set(sys.modules)
+    _listeners.append(opened)
+    try:
+        yield files
+    finally:
+        _listeners.pop()
+        written = {path for path, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
+        files |= set(filter(is_users, {path for path, _ in opened} - written))
+        for name in set(sys.modules) - before:
+            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+            if isinstance(file, str) and is_users(Path(file).absolute()):
+                files.add(Path(file).absolute())
+                # The next model may share this module, and must be seen to import it too.
+                del sys.modules[name]
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] == package and (file := vars(module).get("__file__")):
+                files.add(Path(file).absolute())
+
+
+@cache
+def _listen() -> None:
+    """An audit hook cannot be removed, so there is one for the life of the process."""
+
+    def hook(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and _listeners and not isinstance(arguments[0], int):
+            _listeners[-1].append((Path(os.fsdecode(arguments[0])).absolute(), arguments[2]))
+
+    sys.addaudithook(hook)
+
+
+def is_users(path: Path) -> bool:
+    real = Path(os.path.realpath(path))
+    if "__pycache__" in path.parts or not real.is_file():
+        return False
+    # Libraries keep settings and logins in files such as ~/.netrc.
+    if path.parent == Path(os.path.expanduser("~")) and path.name.startswith("."):  # noqa: PTH111
+        return False
+    return not any(real.is_relative_to(folder) for folder in _other_peoples_folders())
+
+
+@cache
+def _other_peoples_folders() -> list[Path]:
+    installed = [*site.getsitepackages(), site.getusersitepackages(), Path(os.__file__).parent]
+    caches = [os.environ[name] for name in CACHE_VARIABLES if os.environ.get(name)]
+    folders = [*installed, Path(layerscope.__file__).parent, *caches, *SYSTEM_FOLDERS]
+    resolved = (Path(os.path.expanduser(str(folder))).resolve() for folder in folders)  # noqa: PTH111
+    # A project can lie inside one of them, such as a cache on a scratch disk.
+    return [folder for folder in resolved if not Path.cwd().is_relative_to(folder)]

@@ -1,0 +1,220 @@
+"""What the probes found in one network, and its files."""
+
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from layerscope.csv_files import as_csv, read_csv
+from layerscope.environment import private_mlflow
+from layerscope.errors import LayerscopeError, needing_extras
+from layerscope.files import PROFILE_FORMAT, NewerFormatError, as_json, read_json
+from layerscope.metrics import Metric
+from layerscope.outputs import PROFILE_FILES, is_ours, listed_pictures, replace_output
+from layerscope.privacy import relative_names
+
+TABLE_COLUMNS = ["layer", "metric", "label", "x", "value"]
+SOURCE_COLUMNS = ["source", "neighbour_source"]
+TEXT_COLUMNS = ["layer", "metric", "label", "split", "neighbour_label", *SOURCE_COLUMNS]
+# Whole numbers that may be missing. As floats, they could not index the user's data.
+COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index"]
+COLUMN_TYPES = dict.fromkeys(TEXT_COLUMNS, object) | dict.fromkeys(COUNT_COLUMNS, "Int64")
+COLUMN_TYPES |= dict.fromkeys(["x", "value", "neighbour_distance"], float)
+DESCRIBED = ("classes", "layers", "widths", "train_rows", "test_rows", "undefined", "notes")
+
+
+@dataclass(repr=False, eq=False)
+class Profile:
+    """Print it, read `table` and `samples`, `save` it, or log it to MLflow.
+
+    `table` has a row per value: layer, metric, label, x, value. `label` and `x` are empty where a
+    metric has none. An undefined value is NaN, and `undefined[layer][metric]` says why.
+
+    `samples` has a row per probed sample, hardest first within each split: split, index (in the
+    user's data), source (its file), label, what the probes say of it, and its nearest training row
+    in the last layer. Columns whose probe did not run are empty.
+    """
+
+    table: pd.DataFrame
+    samples: pd.DataFrame
+    layers: list[str]
+    widths: list[int]
+    classes: list[str]
+    train_rows: int
+    test_rows: int
+    metrics: list[Metric] = field(default_factory=list)
+    undefined: dict[str, dict[str, str]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    name: str = "features"
+    params: dict[str, Any] = field(default_factory=dict)  # the model, the data and the options
+    untrained: "Profile | None" = None  # the same model, with untrained weights
+    thumbnails: dict[str, bytes] = field(default_factory=dict)  # PNG files, keyed like "train/17"
+    # Device, back end, seconds and peak GPU memory. It varies by machine, so it has its own file.
+    provenance: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._indexed: Any = None
+        for metric in self.metrics:
+            if metric.derive and not len(self._rows(metric.name)[0]):
+                values = np.asarray(metric.derive(self), float)
+                derived = pd.DataFrame(
+                    {"layer": self.layers, "metric": metric.name, "value": values}
+                )
+                both = pd.concat([self.table, derived], ignore_index=True)
+                self.table = both.astype(self.table.dtypes.to_dict())
+
+    @property
+    def baseline(self) -> pd.DataFrame | None:
+        """Like `table`, for the same model with untrained weights."""
+        return self.untrained.table if self.untrained else None
+
+    @property
+    def findings(self) -> list[str]:
+        """What the profile says, in sentences."""
+        from layerscope.reports.findings import findings
+
+        return findings(self)
+
+    def curve(self, metric: str, x: float | None = None) -> pd.Series:
+        """Return one metric by layer, as in `profile.curve("linear_accuracy").plot()`."""
+        return pd.Series(self.values(metric, x), pd.Index(self.layers, name="layer"), name="value")
+
+    def values(self, metric: str | Metric, x: float | None = None) -> np.ndarray:
+        """Like `curve`, as an array. Classes are averaged, and what was not measured is NaN."""
+        name, x = (metric.name, metric.at) if isinstance(metric, Metric) else (metric, x)
+        rows, positions = self._rows(name)
+        values = self.table["value"].to_numpy(float)[rows]
+        kept = ~np.isnan(values) & (x is None or self.table["x"].to_numpy(float)[rows] == x)
+        sums = np.bincount(positions[kept], values[kept], minlength=len(self.layers))
+        counts = np.bincount(positions[kept], minlength=len(self.layers))
+        return sums / np.where(counts, counts, np.nan)
+
+    def has(self, metric: str | Metric) -> bool:
+        return bool(np.isfinite(self.values(metric)).any())
+
+    def pivot(self, metric: str, column: str = "x", combine: str = "mean") -> pd.DataFrame:
+        """Return a row for each layer's position, and a column for each x or each label."""
+        rows, positions = self._rows(metric)
+        table = self.table.iloc[rows]
+        values = table["value"].groupby([positions, table[column].to_numpy()]).agg(combine)
+        return values.dropna().unstack().reindex(range(len(self.layers)))
+
+    def _rows(self, metric: str) -> tuple[np.ndarray, np.ndarray]:
+        """Return a metric's rows and their layers. Filtering anew is too slow for 1,000 runs."""
+        table = self.table
+        if self._indexed is not table or len(self._positions) != len(table):
+            self._indexed, self._by_metric = table, table.groupby("metric").indices
+            self._positions: np.ndarray = pd.Index(self.layers, dtype=object).get_indexer(
+                table["layer"]
+            )
+        rows = self._by_metric.get(metric, np.empty(0, int))
+        return rows, self._positions[rows]
+
+    def shareable(self, with_images: bool = True) -> Self:
+        """Return a copy with no absolute paths, or with no file names and thumbnails at all."""
+        samples, named = self.samples, [name for name in SOURCE_COLUMNS if name in self.samples]
+        if not with_images:
+            return replace(self, samples=samples.assign(**dict.fromkeys(named)), thumbnails={})
+        paths = relative_names(path for name in named for path in samples[name].dropna())
+        short = {name: [paths.get(path, path) for path in samples[name]] for name in named}
+        return replace(self, samples=samples.assign(**short)) if paths else self
+
+    def files(self) -> dict[str, bytes]:
+        pictures = {f"thumbnails/{key}.png": png for key, png in self.thumbnails.items()}
+        described = {name: getattr(self, name) for name in (*DESCRIBED, "name", "params")}
+        described["metrics"] = [asdict(replace(metric, derive=None)) for metric in self.metrics]
+        return pictures | {
+            "metrics.csv": as_csv(self.table),
+            "samples.csv": as_csv(self.samples),
+            "provenance.json": as_json(self.provenance),
+            "profile.json": as_json(described | {"pictures": sorted(pictures)}, PROFILE_FORMAT),
+            **({"baseline.csv": as_csv(self.untrained.table)} if self.untrained else {}),
+        }
+
+    def save(self, folder: Path | str) -> None:
+        """Write the tables and report.html, in place of any earlier profile in `folder`."""
+        from layerscope.reports.page import render_report
+        from layerscope.runs import Run
+
+        files = self.files() | {"report.html": render_report([Run.of(self)]).encode()}
+        replace_output(
+            Path(folder), files, [*PROFILE_FILES, *listed_pictures(Path(folder), "profile.json")]
+        )
+
+    @classmethod
+    def load(cls, folder: Path | str, *, samples: bool = True) -> Self:
+        """Read what `save` wrote. The samples are by far the largest file, and can be left out."""
+        folder = Path(folder)
+        if not is_ours(folder, "profile.json"):
+            raise LayerscopeError(f"{folder} holds no profile that layerscope has saved.")
+        try:
+            return cls._read(folder, samples)
+        except NewerFormatError:
+            raise
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise LayerscopeError(f"The profile in {folder} cannot be read: {error}") from error
+
+    @classmethod
+    def _read(cls, folder: Path, samples: bool) -> Self:
+        described = read_json(folder / "profile.json")
+        table = _read_table(folder / "metrics.csv", described["layers"])
+        if "metrics" in described:
+            metrics = [Metric(**metric) for metric in described["metrics"]]
+        else:
+            # Format 1 held only what the built-in probes measure.
+            from layerscope.probes.choosing import built_in_metrics
+
+            metrics = built_in_metrics(set(table["metric"].unique()))
+        profile = cls(
+            table,
+            read_csv(folder / "samples.csv", COLUMN_TYPES) if samples else pd.DataFrame(),
+            **{name: described[name] for name in DESCRIBED},
+            metrics=metrics,
+            name=described.get("name", folder.resolve().name),
+            params=described.get("params", {}),
+            provenance=read_json(folder / "provenance.json"),
+        )
+        if is_ours(folder, "baseline.csv"):
+            untrained = _read_table(folder / "baseline.csv", profile.layers)
+            profile.untrained = replace(
+                profile, table=untrained, samples=pd.DataFrame(), undefined={}
+            )
+        for name in sorted(listed_pictures(folder, "profile.json")) if samples else ():
+            if (folder / name).exists():
+                profile.thumbnails[name.removeprefix("thumbnails/")[:-4]] = (
+                    folder / name
+                ).read_bytes()
+        return profile
+
+    def log_to_mlflow(self, *, step: int | None = None, images: bool | None = None) -> str:
+        """Log into the active run, or a new one, and return the run's id.
+
+        With `step`, such as the epoch, the profile becomes a child of the active run.
+        Thumbnails and file names go to a remote server only with `images=True`.
+        """
+        with private_mlflow(), needing_extras():
+            from layerscope.tracking.profiles import log_profile
+
+            return log_profile(self, step=step, images=images)
+
+    def __repr__(self) -> str:
+        from layerscope.reports.text import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from layerscope.reports.page import render_fragment
+        from layerscope.runs import Run
+
+        return render_fragment(Run.of(self))
+
+
+def _read_table(path: Path, layers: list[str]) -> pd.DataFrame:
+    table = read_csv(path, COLUMN_TYPES)
+    if list(table.columns) != TABLE_COLUMNS or not set(table["layer"].unique()) <= set(layers):
+        raise ValueError(f"{path.name} does not list this profile's layers.")
+    if not path.read_bytes().endswith(b"\n"):
+        raise ValueError(f"{path.name} is cut short.")
+    return table

@@ -1,0 +1,94 @@
+"""From features to a profile. Python, the command and the pipeline all come through here."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from layerscope.datasets.origins import Origin, thumbnails, trace_samples
+from layerscope.errors import LayerscopeError
+from layerscope.feature_files import Features
+from layerscope.options import CAPTURE, PROBING, Options, takes
+from layerscope.probes.comparing import cka_matrix
+from layerscope.probes.run import Known, run_probes
+from layerscope.profile import Profile
+from layerscope.reports.findings import hardest_samples
+from layerscope.runs import Run
+
+Layers = Mapping[str, Any]
+Compared = Layers | tuple[Layers, Any] | Features
+
+
+def profile_of(
+    features: Iterable[Features],
+    origins: Mapping[str, Origin],
+    options: Options,
+    known: Iterable[Known] = (),
+) -> Profile:
+    """`features` yields the model's and then any baseline's, so only one is held at a time."""
+    stores = chain(known, repeat(None))
+    profile, *untrained = map(
+        lambda each, store: run_probes(each, options, store), features, stores
+    )
+    profile.untrained = untrained[0] if untrained else None
+    for split, origin in origins.items():
+        trace_samples(profile.samples, split, origin)
+        profile.notes += origin.notes
+    profile.thumbnails = thumbnails(hardest_samples(profile), origins)
+    profile.name = options.name or profile.name
+    chosen = {name: _plain(v) for name, v in options.chosen(CAPTURE).items() if name != "baseline"}
+    profile.params = {"seed": int(options.seed)} | chosen
+    return profile
+
+
+def _plain(option: Any) -> Any:
+    if isinstance(option, np.generic):
+        return option.item()
+    return "custom" if callable(option) else option
+
+
+@takes(PROBING)
+def probe_arrays(
+    train: Layers, train_labels: Any, test: Layers, test_labels: Any, **options: Any
+) -> Profile:
+    """Profile `{layer name: array of n rows}`, given in depth order, from any framework."""
+    features = Features(train, train_labels, test, test_labels)
+    return profile_of([features], {}, Options.of(probe_arrays, options))
+
+
+def report(profiles: Iterable[Profile | Path | str], out: Path | str) -> None:
+    """Set profiles, or the folders that they were saved to, side by side in `out/report.html`."""
+    from layerscope.reports.page import write_report
+
+    given = [profiles] if isinstance(profiles, Profile | Path | str) else list(profiles)
+    if not given:
+        raise LayerscopeError("There are no profiles to report on.")
+    loaded = (each if isinstance(each, Profile) else Profile.load(each) for each in given)
+    write_report(list(map(Run.of, loaded)), Path(out))
+
+
+def compare(
+    features_a: Compared,
+    features_b: Compared,
+    *,
+    device: str = "auto",
+) -> pd.DataFrame:
+    """Return the linear CKA of each layer of one model (rows) with each of another (columns).
+
+    Both must hold the same samples in the same order. Given the (features, labels) pairs that
+    `extract` returns, the labels are checked for that.
+    Of `load_features`' result, the test rows count.
+    """
+    (a, labels_a), (b, labels_b) = _with_labels(features_a), _with_labels(features_b)
+    if labels_a is not None and labels_b is not None and not np.array_equal(labels_a, labels_b):
+        raise LayerscopeError("The labels differ. Extract both from the same rows in one order.")
+    return pd.DataFrame(cka_matrix(a, b, device), index=list(a), columns=list(b))
+
+
+def _with_labels(side: Compared) -> tuple[Layers, Any]:
+    if isinstance(side, Features):
+        return side.test, side.test_labels
+    return side if isinstance(side, tuple) else (side, None)

@@ -1,0 +1,71 @@
+"""A section of the report, and what a study may add to the report. This is quick to import."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from layerscope.reports.charts import Chart
+    from layerscope.reports.samples import HardSample
+    from layerscope.reports.tables import Table
+    from layerscope.reports.verdicts import Verdict
+    from layerscope.runs import Run
+
+
+@dataclass
+class Section:
+    title: str
+    slug: str  # its anchor, and the end of its figures' file names
+    headlines: list[str] = field(default_factory=list)  # shown at the top of the page
+    findings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    verdicts: list[Verdict] = field(default_factory=list)
+    charts: list[Chart] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    samples: list[HardSample] = field(default_factory=list)
+    minor: bool = False  # folded away, and left out of the top of the page
+
+
+class Presenter:
+    """Every sweep gets a table and a winner. A study overrides whatever else it wants shown."""
+
+    # The parameters that are shown even where they do not vary, and that order the trials.
+    axes: ClassVar[tuple[str, ...]] = ()
+    headings: ClassVar[Mapping[str, str]] = {}
+
+    def completed(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Add the settings that did not exist yet when a run was tracked."""
+        return params
+
+    def sections(self, runs: list[Run]) -> list[Section]:
+        return []
+
+    def metrics(self, runs: list[Run]) -> dict[str, Any]:
+        """Return numbers for `dvc metrics show`."""
+        return {}
+
+    def published(self, run: Run) -> float | None:
+        """Return the test accuracy that a paper reports for this network and data."""
+        return None
+
+
+Presenters = Mapping[str, Presenter]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def tally(runs: list[Run], noun: str = "run") -> str:
+    statuses = Counter(run.status for run in runs)
+    if set(statuses) <= {"complete"}:
+        return f"{counted(len(runs), f'complete {noun}')}."
+    counts = (f"{number:,} {status}" for status, number in sorted(statuses.items()))
+    return f"{counted(len(runs), noun)}: {', '.join(counts)}."
+
+
+def data_notes(runs: list[Run]) -> list[str]:
+    return list(dict.fromkeys(note for run in runs for note in run.notes))

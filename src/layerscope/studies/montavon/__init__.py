@@ -1,0 +1,1 @@
+"""Montavon, Braun and Müller (2010): a layer-wise analysis with Gaussian kernels."""

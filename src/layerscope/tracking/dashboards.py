@@ -1,0 +1,97 @@
+"""Serving the two web interfaces on loopback."""
+
+import os
+import signal
+import socket
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from socketserver import ThreadingMixIn
+from tempfile import TemporaryFile
+from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+
+import optuna_dashboard
+import psutil
+from optuna.storages import RDBStorage
+
+from layerscope.console import say
+from layerscope.errors import LayerscopeError
+from layerscope.tracking.client import connect, experiment_id, tracking_errors
+from layerscope.tracking.location import check_reachable, tracking_uri
+from layerscope.tracking.optuna_view import open_storage
+
+HOST = "127.0.0.1"
+
+
+def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
+    uri = tracking_uri(project)
+    if not (project / "params.yaml").exists() and not (project / "mlflow.db").exists():
+        raise LayerscopeError(
+            "This folder has no params.yaml and no mlflow.db. Run it in a project."
+        )
+    with tracking_errors():
+        experiment, storage = experiment_id(connect(uri), project), open_storage(project)
+    # As for Ctrl-C, so that the server is stopped too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with ExitStack() as stack:
+        dashboard = stack.enter_context(_dashboard(storage, _free(optuna_port)))
+        if not uri.startswith("http"):
+            uri = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
+        print(f"MLflow: {uri}/#/experiments/{experiment}/runs?workflowType=machine_learning")
+        print(f"Optuna: http://{HOST}:{dashboard.server_port}", flush=True)
+        say("Ctrl-C stops them.")
+        dashboard.serve_forever()
+
+
+def _free(port: int) -> int:
+    """Return `port`, or any other if it is taken."""
+    with socket.socket() as probe:
+        if probe.connect_ex((HOST, port)) != 0:
+            return port
+    with socket.create_server((HOST, 0)) as spare:
+        return spare.getsockname()[1]
+
+
+class _ThreadingServer(ThreadingMixIn, WSGIServer):
+    daemon_threads = True
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log_message(self, *_: object) -> None:
+        pass
+
+
+def _dashboard(storage: RDBStorage, port: int) -> WSGIServer:
+    return make_server(HOST, port, optuna_dashboard.wsgi(storage), _ThreadingServer, _QuietHandler)
+
+
+@contextmanager
+def _mlflow_server(uri: str, port: int) -> Iterator[str]:
+    # By default it starts 16 processes. The URI may hold a password, so it is not an argument.
+    settings = {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false", "MLFLOW_BACKEND_STORE_URI": uri}
+    command = ["-m", "mlflow", "ui", "--workers", "1", "--host", HOST, "--port", str(port)]
+    address = f"http://{HOST}:{port}"
+    with TemporaryFile("w+") as log:
+        server = psutil.Popen(
+            [sys.executable, *command], env=os.environ | settings, stdout=log, stderr=log
+        )
+        try:
+            while not _answers(address):
+                if server.poll() is not None:
+                    log.seek(0)
+                    raise LayerscopeError(f"MLflow did not start: {log.read().strip()[-300:]}")
+                time.sleep(0.2)
+            yield address
+        finally:
+            with suppress(psutil.NoSuchProcess):
+                for process in [*server.children(recursive=True), server]:
+                    process.kill()
+
+
+def _answers(address: str) -> bool:
+    with suppress(LayerscopeError):
+        check_reachable(address)
+        return True
+    return False
