@@ -24,6 +24,7 @@ from tests.projects import stripes
 
 GOLDEN = Path(__file__).with_name("golden.json")
 IMAGES = ImageSet("stripes", list("abc"), *stripes(96), *stripes(12, 1), flips=True)
+LATER_METRICS = ["intra_class_distance_ratio", "intra_class_distance_shuffled"]
 INPUTS = torch.tensor(IMAGES.test_images) / 255
 
 
@@ -43,8 +44,9 @@ def probed(name):
     layers = {"corner": rows[:, :4], "strip": rows[:, 10:30]}
     train, test = ({k: v[part] for k, v in layers.items()} for part in (np.s_[:99], np.s_[99:]))
     profile = layerscope.probe_arrays(train, labels[:99], test, labels[99:], probes=[name])
-    derived = [metric.name for metric in profile.metrics if metric.derive]
-    table = profile.table[~profile.table["metric"].isin(derived)]
+    # A version may gain metrics, so long as those that it had keep their values.
+    later = [metric.name for metric in profile.metrics if metric.derive] + LATER_METRICS
+    table = profile.table[~profile.table["metric"].isin(later)]
     # Errors on many components of so few rows have no unique minimum.
     table = table[~table["metric"].str.startswith("kpca") | (table["x"] <= 2)]
     return list(table.groupby(["metric", "layer"])["value"].mean())

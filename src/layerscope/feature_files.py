@@ -1,11 +1,13 @@
 """The `.npz` feature file: `train/<layer>`, `test/<layer>`, `train_labels` and `test_labels`."""
 
+import os
+import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 
@@ -13,43 +15,75 @@ from layerscope.errors import LayerscopeError
 from layerscope.files import FORMAT_VERSION, atomic, check_format
 
 LAYOUT = "A feature file holds train/<layer>, test/<layer>, train_labels and test_labels."
+GROUPS = ("train_groups", "test_groups")
 
 
 class Features(NamedTuple):
     """In the order of `probe_arrays`' arguments. Layers are in depth order."""
 
     train: Mapping[str, Any]
-    train_labels: np.ndarray
-    test: Mapping[str, Any]
-    test_labels: np.ndarray
+    train_labels: Any = None
+    test: Any = None
+    test_labels: Any = None
 
 
 class NpzArrays(Mapping[str, np.ndarray]):
-    """The arrays of an `.npz` whose names start with `prefix`, each read when it is asked for."""
+    """The arrays of an `.npz` whose names start with `prefix`, each read when it is asked for.
+
+    The zip's directory is parsed once, and the file is open only during a read.
+    """
 
     def __init__(self, path: Path, prefix: str = "") -> None:
         self._path = path
         self._absolute = path.absolute()
-        with self._opened() as archive:
+        self._stamp: tuple[int, ...] | None = None
+        self._directory: dict[str, zipfile.ZipInfo] = {}
+        with self._opened():
             self._members = {
                 member.removeprefix(prefix).removesuffix(".npy"): member
-                for member in archive.namelist()
+                for member in self._directory
                 if member.startswith(prefix) and member.endswith(".npy")
             }
 
     @contextmanager
-    def _opened(self) -> Iterator[zipfile.ZipFile]:
+    def _opened(self) -> Iterator[IO[bytes]]:
         if not self._absolute.is_file():
             raise LayerscopeError(f"There is no file {self._path}.")
         try:
-            with zipfile.ZipFile(self._absolute) as archive:
-                yield archive
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
+            with self._absolute.open("rb") as file:
+                self._update_directory(file)
+                yield file
+        except (zipfile.BadZipFile, zlib.error, EOFError, struct.error) as error:
             raise LayerscopeError(f"{self._path} is damaged or not an .npz: {error}.") from error
+
+    def _update_directory(self, file: IO[bytes]) -> None:
+        """A file that was touched or copied back still serves, if it holds the same arrays."""
+        status = os.fstat(file.fileno())
+        stamp = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        if stamp == self._stamp:
+            return
+        with zipfile.ZipFile(file) as archive:
+            directory = {info.filename: info for info in archive.infolist()}
+        old, new = ({k: v.CRC for k, v in each.items()} for each in (self._directory, directory))
+        if self._stamp and old != new:
+            raise LayerscopeError(f"{self._path} has changed since it was opened. Load it again.")
+        self._directory, self._stamp = directory, stamp
+
+    @contextmanager
+    def _member(self, member: str) -> Iterator[zipfile.ZipExtFile]:
+        with self._opened() as file:
+            info = self._directory[member]
+            # A member's header of 30 bytes ends with the lengths of two fields that follow it.
+            file.seek(info.header_offset + 26)
+            file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+            with zipfile.ZipExtFile(file, "r", info) as content:
+                yield content
+                # The checksum is tested at the end. It catches a change that the stamp missed.
+                content.read()
 
     def __getitem__(self, name: str) -> np.ndarray:
         member = self._members[name]
-        with self._opened() as archive, archive.open(member) as file:
+        with self._member(member) as file:
             try:
                 return np.lib.format.read_array(file, allow_pickle=False)
             except ValueError as error:
@@ -97,9 +131,20 @@ def read_features(path: Path) -> Features:
     arrays = NpzArrays(path)
     check_format(int(arrays.get("format", FORMAT_VERSION)), path)
     train, test = NpzArrays(path, "train/"), NpzArrays(path, "test/")
-    missing = [name for name in ("train_labels", "test_labels") if name not in arrays]
-    missing += [f"test/{layer}" for layer in train if layer not in test]
+    has_test = bool(test) or "test_labels" in arrays
+    missing = [f"test/{layer}" for layer in train if has_test and layer not in test]
     missing += [f"train/{layer}" for layer in test if layer not in train]
+    labels = [f"{split}_labels" for split in ("train", "test")[: 1 + has_test]]
+    # Labels may be left out, but not by a slip in their names.
+    others = {name for name in arrays if "/" not in name} - {"format", *GROUPS}
+    missing += [name for name in labels if others and name not in arrays]
     if missing or not train:
         raise LayerscopeError(f"{path} has no {', '.join(missing[:5]) or 'layers'}. {LAYOUT}")
-    return Features(train, arrays["train_labels"], test, arrays["test_labels"])
+    return Features(train, arrays.get("train_labels"), test or None, arrays.get("test_labels"))
+
+
+def read_groups(path: Path) -> Any:
+    """Return the `groups` option, from the arrays train_groups and test_groups."""
+    arrays = NpzArrays(path)
+    groups = [arrays[name] for name in GROUPS if name in arrays]
+    return groups[0] if len(groups) == 1 else groups or None

@@ -8,28 +8,33 @@ from layerscope.errors import LayerscopeError
 
 
 def read_labels(labels: Any, where: str) -> np.ndarray:
-    """Return a new, flat array of numbers or of text. `where` is like "the train labels"."""
+    """Return a new array of numbers or of text, with a row or one entry for each sample.
+
+    `where` is like "the train labels".
+    """
     labels = _as_array(labels, where)
-    if labels.ndim == 0 or labels.size != len(labels):
+    if labels.ndim and labels.size == len(labels):
+        labels = labels.ravel()
+    if labels.ndim not in (1, 2):
         raise LayerscopeError(
-            f"The shape of {where} is {labels.shape}. Give one class for each row: no one-hot "
-            "vectors, and no label for each token or pixel."
+            f"The shape of {where} is {labels.shape}. Give each row one label, or one vector."
         )
-    labels = labels.ravel()
     if labels.dtype.kind == "f":
         if not np.isfinite(labels).all():
-            raise _missing(where, int(np.argmin(np.isfinite(labels))))
+            raise _missing(where, int(np.argwhere(~np.isfinite(labels))[0, 0]))
         if (labels == np.round(labels)).all() and float(np.abs(labels).max(initial=0)) < 2.0**53:
             return labels.astype(np.int64)
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8", "replace")
-    return labels if labels.dtype.kind in "biufU" else np.array([str(label) for label in labels])
+    return labels if labels.dtype.kind in "biufU" else labels.astype(str)
 
 
 def _as_array(labels: Any, where: str) -> np.ndarray:
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else value
 
+    if hasattr(labels, "columns"):
+        labels = np.asarray(labels)
     # A copy, since a loader may reuse its buffers.
     if isinstance(labels, np.ndarray) and labels.dtype != object:
         return labels.copy()
@@ -37,11 +42,15 @@ def _as_array(labels: Any, where: str) -> np.ndarray:
         values = [plain(value) for value in plain(labels)]
         array = np.array(values)
     except (TypeError, ValueError):
-        raise LayerscopeError(f"Give {where} as a list with one class per row.") from None
+        raise LayerscopeError(f"Give {where} as a list with one entry for each row.") from None
     for row, value in enumerate(values):
-        if value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value)):
+        if any(map(_is_missing, value if isinstance(value, list) else [value])):
             raise _missing(where, row)
     return array
+
+
+def _is_missing(value: Any) -> bool:
+    return value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value))
 
 
 def _missing(where: str, row: int) -> LayerscopeError:

@@ -21,7 +21,7 @@ class Metric:
     title: its longer name, over a chart. By default, the heading.
     at: for a curve, the x whose value stands for the layer.
     headline: whether it is printed and drawn. The page's table and MLflow get it either way.
-    is_score: whether it is a classifier's accuracy or error on the test rows.
+    score: for a score on the test rows, its kind, such as "accuracy". Findings rest on those.
     log_scale: whether its chart has a logarithmic axis.
     derive: computes it from the rest of a `Profile`, if the probe does not yield it.
     """
@@ -34,7 +34,7 @@ class Metric:
     title: str = ""
     at: float | None = None
     headline: bool = True
-    is_score: bool = False
+    score: str = ""
     log_scale: bool = False
     derive: Callable[[Any], Any] | None = field(default=None, compare=False, repr=False)
 

@@ -58,12 +58,33 @@ class Options:
     probes: Sequence[Any] | str | None = _option(
         None, list, PROBING, help="Names, or module:Class. Default: all but svm and kpca."
     )
+    task: str = _option(
+        "auto",
+        str,
+        PROBING,
+        help="auto, classification or regression. 0/1 columns are multi-label.",
+    )
+    groups: Any = _option(
+        None,
+        None,
+        PROBING,
+        help="An id for each row, such as its patient. No split divides a group.",
+    )
+    control: bool = _option(
+        False,
+        bool,
+        PROBING,
+        help="Also fit the linear probe on random labels, for its selectivity.",
+    )
+    linear_c: float | str = _option(
+        "auto", (float, str), PROBING, help="The linear probe's C, or auto."
+    )
     svm_c: float | str = _option(1.0, (float, str), PROBING, help="The SVM's C, or auto.")
     max_rows: int | None = _option(
         None, int, CAPTURE, PROBING, least=2, help="Use a seeded, stratified sample of each split."
     )
     seed: int = _option(
-        0, int, CAPTURE, PROBING, least=0, help="For samples, the baseline and random transforms."
+        0, int, CAPTURE, PROBING, least=0, help="For splits, samples, the baseline and transforms."
     )
     device: str = _option("auto", str, CAPTURE, PROBING, help="auto, cpu or cuda.")
     name: str | None = _option(

@@ -21,6 +21,7 @@ PROFILE_FILES = {
     "baseline.csv": _METRICS,
     "samples.csv": "split,index,source,label,",
     "profile.json": _JSON + r',\s+"classes"',
+    "arrays.safetensors": r'.{8}\{"__metadata__":\{"layerscope":"arrays"',
     "provenance.json": _JSON + r'(,\s+"device"|\s+\})',
     "report.html": _PAGE,
 }

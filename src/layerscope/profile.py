@@ -6,10 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from safetensors import SafetensorError
+from safetensors.numpy import load, save
 
 from layerscope.csv_files import as_csv, read_csv
 from layerscope.environment import private_mlflow
-from layerscope.errors import LayerscopeError, needing_extras
+from layerscope.errors import LayerscopeError, did_you_mean, needing_extras
+from layerscope.evidence import Evidence
 from layerscope.files import PROFILE_FORMAT, NewerFormatError, as_json, read_json
 from layerscope.metrics import Metric
 from layerscope.outputs import PROFILE_FILES, is_ours, listed_pictures, replace_output
@@ -17,12 +20,22 @@ from layerscope.privacy import relative_names
 
 TABLE_COLUMNS = ["layer", "metric", "label", "x", "value"]
 SOURCE_COLUMNS = ["source", "neighbour_source"]
-TEXT_COLUMNS = ["layer", "metric", "label", "split", "neighbour_label", *SOURCE_COLUMNS]
+TEXT_COLUMNS = [
+    "layer",
+    "metric",
+    "label",
+    "split",
+    "neighbour_label",
+    "suggested_label",
+    *SOURCE_COLUMNS,
+]
 # Whole numbers that may be missing. As floats, they could not index the user's data.
 COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index"]
 COLUMN_TYPES = dict.fromkeys(TEXT_COLUMNS, object) | dict.fromkeys(COUNT_COLUMNS, "Int64")
-COLUMN_TYPES |= dict.fromkeys(["x", "value", "neighbour_distance"], float)
+COLUMN_TYPES |= dict.fromkeys(["x", "value", "neighbour_distance", "label_doubt"], float)
 DESCRIBED = ("classes", "layers", "widths", "train_rows", "test_rows", "undefined", "notes")
+LATER = ("name", "params", "target", "class_values")  # than format 1
+ARRAYS = "arrays.safetensors"
 
 
 @dataclass(repr=False, eq=False)
@@ -44,6 +57,10 @@ class Profile:
     classes: list[str]
     train_rows: int
     test_rows: int
+    target: str | None = "classes"  # or "multilabel" or "values", whose columns `classes` names
+    class_values: list[Any] = field(default_factory=list)  # `classes`, in the labels' own type
+    evidence: Evidence | None = None
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the fitted probes, and the terms
     metrics: list[Metric] = field(default_factory=list)
     undefined: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -76,6 +93,42 @@ class Profile:
         from layerscope.reports.findings import findings
 
         return findings(self)
+
+    @property
+    def best_layer(self) -> str | None:
+        """The layer to take features from, or None if no layer is clearly better than chance."""
+        return (
+            None
+            if not self.evidence or self.evidence.best is None
+            else self.layers[self.evidence.best]
+        )
+
+    @property
+    def tied_layers(self) -> list[str]:
+        """The best layer and those that the test rows cannot tell from it, in depth order."""
+        return [self.layers[place] for place in self.evidence.tied] if self.evidence else []
+
+    def estimator(self, layer: str | None = None) -> Any:
+        """Return the best or the given layer's linear probe, as a fitted scikit-learn pipeline."""
+        from layerscope.estimators import estimator
+
+        if layer is None and (layer := self.best_layer) is None:
+            raise LayerscopeError("No layer is clearly better than chance. Name the one to use.")
+        if layer not in self.layers:
+            raise LayerscopeError(
+                f"There is no layer {layer!r}. {did_you_mean(str(layer), self.layers)}"
+            )
+        place = self.layers.index(layer)
+        kept = {
+            name.rpartition("/")[2]: v
+            for name, v in self.arrays.items()
+            if name.startswith(f"linear/{place}/")
+        }
+        if not kept:
+            raise LayerscopeError(
+                "This profile holds no fitted linear probe. Run the probe `linear`."
+            )
+        return estimator(kept, str(self.target), self.class_values, self.values("linear_c")[place])
 
     def curve(self, metric: str, x: float | None = None) -> pd.Series:
         """Return one metric by layer, as in `profile.curve("linear_accuracy").plot()`."""
@@ -123,11 +176,18 @@ class Profile:
 
     def files(self) -> dict[str, bytes]:
         pictures = {f"thumbnails/{key}.png": png for key, png in self.thumbnails.items()}
-        described = {name: getattr(self, name) for name in (*DESCRIBED, "name", "params")}
+        described = {name: getattr(self, name) for name in (*DESCRIBED, *LATER)}
+        arrays = dict(self.arrays)
+        for key, each in (("evidence", self), ("untrained_evidence", self.untrained)):
+            described[key] = asdict(each.evidence) if each and each.evidence else None
+        if self.untrained and "terms" in self.untrained.arrays:
+            arrays["untrained_terms"] = self.untrained.arrays["terms"]
+        arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
         described["metrics"] = [asdict(replace(metric, derive=None)) for metric in self.metrics]
         return pictures | {
             "metrics.csv": as_csv(self.table),
             "samples.csv": as_csv(self.samples),
+            **({ARRAYS: save(arrays, {"layerscope": "arrays"})} if arrays else {}),
             "provenance.json": as_json(self.provenance),
             "profile.json": as_json(described | {"pictures": sorted(pictures)}, PROFILE_FORMAT),
             **({"baseline.csv": as_csv(self.untrained.table)} if self.untrained else {}),
@@ -153,12 +213,12 @@ class Profile:
             return cls._read(folder, samples)
         except NewerFormatError:
             raise
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        except (OSError, ValueError, KeyError, TypeError, SafetensorError) as error:
             raise LayerscopeError(f"The profile in {folder} cannot be read: {error}") from error
 
     @classmethod
     def _read(cls, folder: Path, samples: bool) -> Self:
-        described = read_json(folder / "profile.json")
+        described: Any = {"name": folder.resolve().name} | read_json(folder / "profile.json")
         table = _read_table(folder / "metrics.csv", described["layers"])
         if "metrics" in described:
             metrics = [Metric(**metric) for metric in described["metrics"]]
@@ -170,16 +230,26 @@ class Profile:
         profile = cls(
             table,
             read_csv(folder / "samples.csv", COLUMN_TYPES) if samples else pd.DataFrame(),
-            **{name: described[name] for name in DESCRIBED},
+            **{name: described[name] for name in (*DESCRIBED, *LATER) if name in described},
             metrics=metrics,
-            name=described.get("name", folder.resolve().name),
-            params=described.get("params", {}),
+            arrays=load((folder / ARRAYS).read_bytes())
+            if samples and is_ours(folder, ARRAYS)
+            else {},
             provenance=read_json(folder / "provenance.json"),
+        )
+        profile.evidence = profile._evidence_in(described, "evidence")
+        terms = (
+            {"terms": profile.arrays.pop("untrained_terms")}
+            if "untrained_terms" in profile.arrays
+            else {}
         )
         if is_ours(folder, "baseline.csv"):
             untrained = _read_table(folder / "baseline.csv", profile.layers)
             profile.untrained = replace(
-                profile, table=untrained, samples=pd.DataFrame(), undefined={}
+                profile, table=untrained, samples=pd.DataFrame(), undefined={}, arrays=terms
+            )
+            profile.untrained.evidence = profile.untrained._evidence_in(
+                described, "untrained_evidence"
             )
         for name in sorted(listed_pictures(folder, "profile.json")) if samples else ():
             if (folder / name).exists():
@@ -187,6 +257,19 @@ class Profile:
                     folder / name
                 ).read_bytes()
         return profile
+
+    def _evidence_in(self, described: dict[str, Any], key: str) -> Evidence | None:
+        if key in described:
+            return described[key] and Evidence(**described[key])
+        return self.unpaired_evidence()
+
+    def unpaired_evidence(self) -> Evidence | None:
+        """Format 1 kept only each layer's accuracy, and not which rows were right."""
+        chance = self.values("chance_accuracy")[0]
+        for metric in (metric for metric in self.metrics if metric.score == "accuracy"):
+            if np.isfinite(scores := self.values(metric) + 0 * chance).all():
+                return Evidence.unpaired(metric.name, scores, chance, self.test_rows)
+        return None
 
     def log_to_mlflow(self, *, step: int | None = None, images: bool | None = None) -> str:
         """Log into the active run, or a new one, and return the run's id.

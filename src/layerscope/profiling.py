@@ -14,8 +14,9 @@ from layerscope.feature_files import Features
 from layerscope.options import CAPTURE, PROBING, Options, takes
 from layerscope.probes.comparing import cka_matrix
 from layerscope.probes.run import Known, run_probes
+from layerscope.probes.study import SPLITS
 from layerscope.profile import Profile
-from layerscope.reports.findings import hardest_samples
+from layerscope.reports.samples import hardest_samples
 from layerscope.runs import Run
 
 Layers = Mapping[str, Any]
@@ -34,9 +35,11 @@ def profile_of(
         lambda each, store: run_probes(each, options, store), features, stores
     )
     profile.untrained = untrained[0] if untrained else None
+    profile.notes += [note for origin in origins.values() for note in origin.notes]
+    # Test rows that were held out come from the same data as the training rows.
+    origins = {split: origins.get(split, origins["train"]) for split in SPLITS if origins}
     for split, origin in origins.items():
         trace_samples(profile.samples, split, origin)
-        profile.notes += origin.notes
     profile.thumbnails = thumbnails(hardest_samples(profile), origins)
     profile.name = options.name or profile.name
     chosen = {name: _plain(v) for name, v in options.chosen(CAPTURE).items() if name != "baseline"}
@@ -52,9 +55,17 @@ def _plain(option: Any) -> Any:
 
 @takes(PROBING)
 def probe_arrays(
-    train: Layers, train_labels: Any, test: Layers, test_labels: Any, **options: Any
+    train: Layers,
+    train_labels: Any = None,
+    test: Layers | None = None,
+    test_labels: Any = None,
+    **options: Any,
 ) -> Profile:
-    """Profile `{layer name: array of n rows}`, given in depth order, from any framework."""
+    """Profile `{layer name: array of n rows}`, given in depth order, from any framework.
+
+    Labels may be classes, numbers to predict, 0/1 columns, or absent. Without `test`, a fifth of
+    the rows is held out.
+    """
     features = Features(train, train_labels, test, test_labels)
     return profile_of([features], {}, Options.of(probe_arrays, options))
 

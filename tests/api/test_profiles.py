@@ -37,7 +37,7 @@ def test_a_loaded_profile_is_the_saved_one(tmp_path):
     for file in (tmp_path / "a").rglob("*.*"):
         assert file.read_bytes() == (tmp_path / "b" / file.relative_to(tmp_path / "a")).read_bytes()
 
-    profile_of(probes=["linear"]).save(tmp_path / "a")
+    profile_of(probes=["knn"]).save(tmp_path / "a")
     assert not list((tmp_path / "a").rglob("*.png"))
 
 
@@ -70,7 +70,7 @@ def test_profiles_and_their_folders_give_one_report(tmp_path):
 
 def test_every_interface_offers_and_explains_every_option_that_it_can():
     every = {option.name for option in dataclasses.fields(Options)}
-    written = every - {"forward", "mask", "verbose"}
+    written = every - {"forward", "groups", "mask", "verbose"}
     assert every <= inspect.signature(layerscope.probe).parameters.keys()
     assert [name for name in every if f"    {name}: " not in layerscope.probe.__doc__] == []
     assert written <= {item.name for item in typer.main.get_command(app).commands["probe"].params}

@@ -1,7 +1,6 @@
 """The public functions, called as a user would."""
 
 import io
-import re
 import subprocess
 import sys
 
@@ -149,9 +148,7 @@ def test_an_undefined_metric_is_explained_and_the_others_survive():
     assert profile.curve("twonn_dimension").isna().tolist() == [False, True]
     assert profile.curve("nn_accuracy").notna().all()
     reason = profile.undefined["dead"]["twonn_dimension"]
-    assert re.search(
-        f"at dead .*twonn_dimension.*{re.escape(reason)}", " ".join(str(profile).split())
-    )
+    assert f"twonn_dimension is undefined at dead: {reason}" in " ".join(str(profile).split())
 
 
 @pytest.mark.parametrize(

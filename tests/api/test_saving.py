@@ -21,7 +21,9 @@ ROWS = np.random.default_rng(0).normal(size=(30, 3))
 
 def profile_of(labels=LABELS, layer="a"):
     layers = {layer: ROWS, "b": -ROWS[::-1]}
-    return layerscope.probe_arrays(layers, labels, layers, labels, probes=["boundary"])
+    return layerscope.probe_arrays(
+        layers, labels, {k: v + 1 for k, v in layers.items()}, labels, probes=["boundary", "knn"]
+    )
 
 
 @pytest.mark.parametrize("name", sorted({*PROFILE_FILES, *REPORT_FILES} - {"baseline.csv"}))

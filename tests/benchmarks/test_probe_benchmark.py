@@ -30,7 +30,7 @@ def test_missing_and_disagreeing_peers_are_shown_as_such():
 
 def test_installed_peers_agree_on_a_feature_file(tmp_path):
     write_features(tmp_path / "f.npz", synthetic_features(400, 100, 8, 3, layers=3))
-    cases = ["neighbours", "svm", "contraction", "linear", "oyallon"]
+    cases = ["neighbours", "svm", "contraction", "linear", "tuned", "oyallon"]
     lines = list(benchmark_probes(cases, feature_file=tmp_path / "f.npz"))
     timed = [line for line in lines if line.tool != harness.OURS and line.seconds]
     assert len({line.work for line in timed}) == len(cases)

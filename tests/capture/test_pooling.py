@@ -91,6 +91,36 @@ def test_an_ambiguous_layout_stops_and_names_the_option(shape, layout, positions
     assert_close(last_layer(model, x, pool="flatten"), x.tanh().flatten(1))
 
 
+def means_in_batches(model, x, size):
+    batches = [(part, [0] * len(part)) for part in x.split(size)]
+    return capture(model, batches, layers=[str(len(model) - 1)]).features.popitem()[1]
+
+
+@pytest.mark.parametrize("size", [1, 13])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shift", [0, 0.5])
+def test_the_mean_after_an_instance_norm_is_constant(shift, dtype, size):
+    model = nn.Sequential(nn.Conv2d(3, 8, 3), nn.InstanceNorm2d(8, affine=True))
+    model.append(Apply(lambda x: x.to(dtype) * 1))
+    nn.init.constant_(model[1].bias, shift)
+    x = torch.randn(40, 3, 8, 8) + torch.randn(40, 3, 1, 1)
+    rows = means_in_batches(model, x, size)
+    assert (rows == rows[0]).all()
+
+
+@pytest.mark.parametrize("size", [1, 13])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-8, 0), (1e-30, 0), (1e-4, 1)])
+def test_real_means_keep_every_bit_beside_one_of_rounding(scale, shift, size):
+    x = torch.randn(40, 4, 8, 8)
+    x[:, 0] -= x[:, 0].mean((1, 2), keepdim=True)
+    x[:20, 1] = 0
+    x = x * scale + shift
+    rows = means_in_batches(nn.Sequential(nn.Identity()), x, size)
+    assert (rows[:, 0] == rows[0, 0]).all()
+    expected = torch.cat([part.mean((2, 3)) for part in x.split(size)])
+    np.testing.assert_array_equal(rows[:, 1:], expected[:, 1:])
+
+
 def test_flatten_ignores_the_order_in_memory():
     x = torch.randn(N, 3, 4, 5).contiguous(memory_format=torch.channels_last)
     assert_close(last_layer(nn.Sequential(nn.Identity()), x, pool="flatten"), x.flatten(1))

@@ -21,5 +21,6 @@ def test_matches_brute_force(device, kind):
 
 def test_standardising_keeps_exact_ties(device):
     train = np.arange(0.0, 140, 2)[:, None]
-    results = probe("knn", device, train, np.arange(70), train[:-1] + 1, np.arange(69))
+    data = train, np.arange(70), train[:-1] + 1, np.arange(69)
+    results = probe("knn", device, *data, task="classification")
     assert value(results, "nn_accuracy") == 1

@@ -14,7 +14,7 @@ def test_matches_a_converged_scikit_learn(device, kind, classes):
     oracle = LogisticRegression(tol=1e-10, solver="newton-cg").fit(train, labels)
     penalty = (oracle.coef_**2).sum() / 2 / len(train)
     objective = log_loss(labels, oracle.predict_proba(train)) + penalty
-    results = probe("linear", device, *data)
+    results = probe("linear", device, *data, linear_c=1)
     assert value(results, "linear_objective") == pytest.approx(objective, rel=2e-5)
     assert value(results, "linear_accuracy") == oracle.score(test, truth)
-    assert not results.notes
+    assert not [note for note in results.notes if "linear" in note]

@@ -32,7 +32,7 @@ def results(layers, curves, rows=ROWS, samples=()):
         for key, values in curves.items()
         for layer, value in zip(layers, values, strict=True)
     ]
-    return Profile(
+    profile = Profile(
         pd.DataFrame(table, columns=TABLE_COLUMNS),
         pd.DataFrame(list(samples)),
         layers=list(layers),
@@ -42,6 +42,8 @@ def results(layers, curves, rows=ROWS, samples=()):
         test_rows=rows,
         metrics=built_in_metrics({row[1] for row in table}),
     )
+    profile.evidence = profile.unpaired_evidence()
+    return profile
 
 
 def accuracy_curves(values, metric="linear_accuracy"):
@@ -57,7 +59,7 @@ def accuracy_curves(values, metric="linear_accuracy"):
 def geometry(depth=13, backwards=False):
     """All four of Oyallon's probes; `backwards` reverses every trend."""
     t = np.linspace(0, 1, depth)[:: -1 if backwards else 1]
-    spread = 8 - t - 2 * (t == 1)
+    spread = 8 - t + (2 if backwards else -2) * (np.arange(depth) == depth - 1)
     curves = accuracy_curves(0.3 + 0.5 * t, "nn_accuracy")
     curves |= accuracy_curves(0.4 + 0.45 * t, "svm_accuracy")
     for label in "ab":
@@ -65,7 +67,7 @@ def geometry(depth=13, backwards=False):
         curves |= {("class_variance", label, x): spread * x for x in (1, 2, 3)}
     for k in range(1, 31):
         floor = 20_000 - 18_000 * t
-        curves["local_support_vectors", None, k] = np.round(floor * (1 + k ** -(1 + t)))
+        curves["local_support_vectors", None, k] = np.round(floor * (1 + k ** -(0.7 + 2 * t)))
     for x in (0, 50, 100):
         curves["interior_distance_cdf", None, x] = 1 + x / 100 + t
         curves["support_distance_cdf", None, x] = (0.5 if backwards else 1.5) + x / 100 + t

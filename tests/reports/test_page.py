@@ -114,10 +114,10 @@ def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
     np.testing.assert_allclose(lines["1. same"].band, [[0.29, 0.49], [0.31, 0.51]])
 
 
-@pytest.mark.parametrize(("rival", "lead"), [(0.6, "clearly ahead of"), (0.699, "within noise of")])
+@pytest.mark.parametrize(("rival", "lead"), [(0.6, "has the best"), (0.699, "cannot tell")])
 def test_a_comparison_says_whether_the_leader_is_clear(rival, lead):
     comparison = sections([model("a", [rival]), model("b", [0.3, 0.7])], {})[0]
-    assert comparison.headlines[-1].startswith("“2. b” has the best features, 70.0% at block1")
+    assert re.search("“2. b”.* 70.0% at block1", comparison.headlines[-1])
     assert lead in comparison.headlines[-1]
 
 

@@ -11,7 +11,8 @@ from layerscope.profiling import probe_arrays
 
 # Solvers stop within a tolerance, so two devices may stop at slightly different points.
 ABSOLUTE_TOLERANCES = {"svm_accuracy": 0.002, "linear_accuracy": 0.002, "kpca_test_error": 0.005}
-ABSOLUTE_TOLERANCES["kpca_train_error"] = 0.01
+ABSOLUTE_TOLERANCES |= {"kpca_train_error": 0.01, "linear_auroc": 0.002}
+ABSOLUTE_TOLERANCES |= {"linear_balanced_accuracy": 0.005, "svm_balanced_accuracy": 0.005}
 RELATIVE_TOLERANCES = {"svm_support_vectors": 0.01, "linear_objective": 1e-4}
 EXACT = 1e-6
 # Where bandwidths tie, one test row decides between them, and the errors are compared already.

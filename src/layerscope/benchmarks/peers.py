@@ -12,8 +12,10 @@ from threadpoolctl import threadpool_limits
 
 from layerscope.feature_files import Features
 from layerscope.numerics.kernel_analysis import QUANTILES
+from layerscope.numerics.logistic import C_GRID, FOLDS
 from layerscope.probes.measures.boundary import LARGEST_K, local_support_vectors
 from layerscope.probes.measures.kpca import DIMENSIONS
+from layerscope.splits import folds_of
 
 SVM_CACHE_MEGABYTES = 2000
 
@@ -97,6 +99,21 @@ def linear(
         "linear_accuracy": np.mean(model.predict(test) == features.test_labels),
         "linear_objective": objective / len(train),
     }
+
+
+def tuned_linear(features: Features, library: str) -> dict[str, float]:
+    """It gets our grid and folds, and keeps its own defaults for the rest."""
+    train, test = _standardised(features)
+    classes = np.unique(features.train_labels, return_inverse=True)[1]
+    folds = _estimator(library, "model_selection", "PredefinedSplit")(
+        folds_of(classes, None, FOLDS, 0)
+    )
+    model = _estimator(library, "linear_model", "LogisticRegressionCV")(
+        Cs=list(C_GRID), cv=folds, scoring="accuracy"
+    )
+    with warnings.catch_warnings(action="ignore"):
+        model.fit(train, features.train_labels)
+    return {"tuned_linear_accuracy": np.mean(model.predict(test) == features.test_labels)}
 
 
 def kernel_analysis(features: Features) -> dict[str, np.ndarray]:

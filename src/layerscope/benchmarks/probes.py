@@ -27,6 +27,7 @@ ABSOLUTE_TOLERANCES = {
     "kpca_test_error": 0.005,
 }
 RELATIVE_TOLERANCE = 0.001
+TUNED_TOLERANCE = 0.005
 EQUAL_OBJECTIVE = 1e-4
 LINEAR_TOLERANCES = (1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
 
@@ -35,6 +36,7 @@ class Work(NamedTuple):
     probes: tuple[str, ...]
     peers: Callable[[Features], list[Contender]]
     target: float
+    linear_c: float | str = 1.0
 
 
 def _using(peer: Callable[..., Any], *names: str, **settings: Any) -> Callable[..., Any]:
@@ -67,6 +69,7 @@ WORKS = {
     "svm": Work(("svm",), _using(peers.svm, "scikit-learn", "scikit-learn-intelex"), 3),
     "contraction": Work(("contraction",), _using(peers.contraction, "scikit-learn"), 1),
     "linear": Work(("linear",), _linear_peers, 2),
+    "tuned": Work(("linear",), _using(peers.tuned_linear, "scikit-learn"), 5, "auto"),
     "kpca": Work(("kpca",), _kpca_peers, 5),
 }
 OYALLON = ("neighbours", "svm", "contraction")
@@ -144,8 +147,10 @@ def benchmark_probes(
 def compare_work(name: str, features: Features, note: str, target: float) -> list[Measurement]:
     work = WORKS[name]
     return compare(
-        _title(" + ".join(work.probes), features, note),
-        partial(_probe, features, work.probes),
+        _title(
+            " + ".join(work.probes) + (", tuned" if work.linear_c == "auto" else ""), features, note
+        ),
+        partial(_probe, features, work.probes, work.linear_c),
         work.peers(features),
         partial(agrees, test_rows=len(features.test_labels)),
         target,
@@ -155,8 +160,11 @@ def compare_work(name: str, features: Features, note: str, target: float) -> lis
 def agrees(table: Any, answers: dict[str, Any], test_rows: int) -> bool:
     """Compare a peer's numbers with layerscope's table: whole curves, or their last points."""
     for metric, theirs in answers.items():
-        ours = _curve(table, metric)[-np.size(theirs) :]
-        if metric == "linear_objective":
+        ours = _curve(table, metric.removeprefix("tuned_"))[-np.size(theirs) :]
+        if metric.startswith("tuned_"):
+            # Two ways to choose among nearly equal values of C need not choose the same one.
+            close = ours >= theirs - max(TUNED_TOLERANCE, 2 / test_rows)
+        elif metric == "linear_objective":
             close = theirs * (1 - RELATIVE_TOLERANCE) <= ours <= theirs * (1 + EQUAL_OBJECTIVE)
         elif metric in ABSOLUTE_TOLERANCES:
             # On few test rows the tolerance is less than one row.
@@ -172,15 +180,15 @@ def _curve(table: Any, metric: str) -> np.ndarray:
     return table[table["metric"] == metric].groupby("x", dropna=False)["value"].mean().to_numpy()
 
 
-def _probe(features: Features, probes: Iterable[str]) -> Any:
-    return probe_arrays(*features, probes=list(probes), device="cpu").table
+def _probe(features: Features, probes: Iterable[str], linear_c: float | str = 1.0) -> Any:
+    return probe_arrays(*features, probes=list(probes), linear_c=linear_c, device="cpu").table
 
 
 def _warm_up() -> None:
     """Load our compiled kernels and the peers' modules before any timing."""
     tiny = synthetic_features(600, 100, 8, 2)
     for name, work in WORKS.items():
-        _probe(tiny, work.probes)
+        _probe(tiny, work.probes, work.linear_c)
         for peer in [] if name == "kpca" else work.peers(tiny):
             if is_installed(peer.needs):
                 peer.run()

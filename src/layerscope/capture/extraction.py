@@ -109,6 +109,10 @@ def capture(
             store.append(pooled)
             labels.append(batch.labels)
             advance(1)
+        if len({np.shape(each)[1:] for each in labels}) > 1:
+            raise LayerscopeError(
+                "The batches' labels differ in shape. Give one class for each row."
+            )
         joined = None if first.labels is None else np.concatenate(labels)
         return Captured(store.arrays(), joined, recorder.shapes)
 

@@ -45,6 +45,11 @@ class Feed:
     available: int = 0  # how many rows there were before sampling
     known: Origin | None = None  # for data that layerscope has read itself
 
+    @property
+    def labels(self) -> np.ndarray | None:
+        """Those of the whole data set, if it lists one for each row."""
+        return _listed(self.dataset, "targets")
+
     def class_names(self, labels: np.ndarray) -> np.ndarray | None:
         """Return the labels as names, if they are positions in their data sets' `classes`."""
         return None if self.rows is None else _names(self.dataset, self.rows, labels)
@@ -121,7 +126,11 @@ def feed(data: Any, chosen: Options) -> Feed:
         )
     if isinstance(data, IterableDataset):
         return Feed(DataLoader(data, batch_size, collate_fn=collate))
-    if isinstance(data, Mapping | torch.Tensor | np.ndarray) or _is_columns(data):
+    if (
+        isinstance(data, Mapping | torch.Tensor | np.ndarray)
+        or hasattr(data, "columns")
+        or _is_columns(data)
+    ):
         data = Columns(tuple(data) if isinstance(data, list) else data)
     options: dict[str, Any] = {"batch_size": batch_size, "collate_fn": collate}
     if type(data) is DataLoader and data.batch_size:
@@ -258,6 +267,12 @@ def _own_names(dataset: Any, labels: np.ndarray) -> np.ndarray | None:
     if not isinstance(names, list | tuple) or getattr(dataset, "target_transform", None):
         return None
     are_names = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-    if not are_names or labels.dtype.kind != "i" or labels.min() < 0 or labels.max() >= len(names):
+    if (
+        not are_names
+        or labels.dtype.kind != "i"
+        or labels.ndim > 1
+        or labels.min() < 0
+        or labels.max() >= len(names)
+    ):
         return None
     return np.array([printable(name) for name in names])[labels]

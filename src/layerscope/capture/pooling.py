@@ -1,7 +1,7 @@
 """Turning a layer's output into one row of features for each input."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 
@@ -10,9 +10,45 @@ from layerscope.capture.tracing import Call
 from layerscope.errors import LayerscopeError, did_you_mean
 
 POOLS = ("mean", "flatten", "cls")
+ROWS_TO_JUDGE_ROUNDING = 16
 
 Pool = str | Callable[[torch.Tensor], torch.Tensor]
 Layout = str | Mapping[str, str] | None
+
+
+class _Steadier:
+    """Holds a mean at its first value if only rounding moves it, as after an instance norm.
+
+    This is the last place to know: without its terms, such a mean looks like a tiny real feature.
+    """
+
+    def __init__(self, means: torch.Tensor, rounding: torch.Tensor) -> None:
+        self._first, self._first_rounding, self._rows = means[0].clone(), rounding[0], 0
+        self._steady = torch.ones_like(self._first, dtype=torch.bool)
+        self._moved = ~self._steady
+        self.is_needed = True
+
+    def __call__(self, means: torch.Tensor, rounding: torch.Tensor) -> torch.Tensor:
+        if means.shape[1:] != self._first.shape:
+            return means
+        close = (means - self._first).abs() <= rounding + self._first_rounding
+        if self._rows < ROWS_TO_JUDGE_ROUNDING:
+            self._rows += len(means)
+            self._steady &= close.all(0)
+            self._moved |= (means != self._first).any(0)
+            if self._rows >= ROWS_TO_JUDGE_ROUNDING:
+                self.is_needed = bool((self._steady & self._moved).any())
+        return torch.where(close & self._steady, self._first, means)
+
+
+def _rounding(
+    means: torch.Tensor, sizes: torch.Tensor, terms: float, given: torch.dtype
+) -> torch.Tensor:
+    """Bound the rounding in means of `terms` values, whose absolute values average `sizes`."""
+    # Terms that cancel come from a subtraction, which magnifies the rounding before it.
+    summing = torch.finfo(means.dtype).eps * (64 * (sizes - means.abs()) + sizes)
+    storing = torch.finfo(given).eps / terms**0.5 if given.is_floating_point else 0
+    return summing + 2 * storing * sizes
 
 
 @dataclass
@@ -23,12 +59,23 @@ class Pooler:
     pool: Pool
     axes: str
     skip_tokens: int = 0
+    _steadier: _Steadier | None = field(default=None, init=False, repr=False)
 
     def __call__(self, output: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
         """Return a new tensor, which no later in-place operation of the model can reach."""
         if output.is_complex():
             raise LayerscopeError(f"Layer {self.layer!r} is complex. Probes need real features.")
-        output = output.to(torch.promote_types(output.dtype, torch.float32))
+        given, output = output.dtype, output.to(torch.promote_types(output.dtype, torch.float32))
+        pooled = self._pooled(output, real)
+        is_mean = self.pool == "mean" and output.numel() > pooled.numel() > 0
+        if not is_mean or (self._steadier and not self._steadier.is_needed):
+            return pooled
+        sizes = self._pooled(output.abs(), real)
+        rounding = _rounding(pooled, sizes, output.numel() / pooled.numel(), given)
+        self._steadier = self._steadier or _Steadier(pooled, rounding)
+        return self._steadier(pooled, rounding)
+
+    def _pooled(self, output: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
         if callable(self.pool):
             return _copied_rows(torch.as_tensor(self.pool(output)).to(output.dtype))
         if output.ndim != len(self.axes):

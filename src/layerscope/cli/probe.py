@@ -60,10 +60,10 @@ def probe(
         for_arrays = {option.name for option in options_of(PROBING)}
         if others := [name for name in [*given, *["size"] * bool(size)] if name not in for_arrays]:
             raise LayerscopeError(f"{_flag(others[0])} needs --model.")
-        from layerscope.feature_files import read_features
+        from layerscope.feature_files import read_features, read_groups
         from layerscope.profiling import profile_of
 
-        named = replace(options, name=options.name or features.stem)
+        named = replace(options, name=options.name or features.stem, groups=read_groups(features))
         profile = profile_of([read_features(features)], {}, named)
     elif model and data and not features:
         from layerscope.datasets.catalogue import BUILT_IN

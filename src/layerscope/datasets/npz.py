@@ -86,8 +86,11 @@ def _keys(path: Path, arrays: NpzArrays, choices: tuple[tuple[str, str], ...]) -
 def _pair(path: Path, arrays: NpzArrays, images_key: str, labels_key: str) -> Labelled:
     images = _images(arrays[images_key], f"{images_key} in {path}")
     labels = read_labels(arrays[labels_key], f"{labels_key} in {path}")
-    if labels.dtype.kind == "f":
-        raise LayerscopeError(f"{labels_key} in {path} should hold classes: whole numbers or text.")
+    if labels.dtype.kind == "f" or labels.ndim > 1:
+        raise LayerscopeError(
+            f"{labels_key} in {path} should hold one class for each row: whole numbers or "
+            "text. Other targets can be probed in Python, or from a feature file."
+        )
     if len(images) != len(labels):
         raise LayerscopeError(
             f"{path} has {len(images)} rows in {images_key} but {len(labels)} in {labels_key}."

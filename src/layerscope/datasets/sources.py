@@ -20,9 +20,8 @@ from layerscope.datasets.official import load_built_in, recognise
 from layerscope.datasets.origins import Origin
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import printable
-from layerscope.splits import sample_note, sample_rows, stratified_split
+from layerscope.splits import held_out, sample_note, sample_rows
 
-TEST_SHARE = 0.2
 COPIES_IN_MEMORY = 3  # that writing or training a set makes
 
 
@@ -151,16 +150,10 @@ def _labelled_source(
             )
         notes.append(f"{case} ({len(unknown):,} in all). Such rows count as errors.")
     if test is None:
-        rows = len(train[1])
-        # Every class keeps a training row.
-        kept = max(len(classes), rows - max(1, round(TEST_SHARE * rows)))
-        if kept == rows:
+        if len(classes) == len(train[1]):
             raise LayerscopeError(f"{path} has one row for each class, so none is left to test on.")
-        parts[0].rows, parts[1].rows = stratified_split(parts[0].labels, [kept], seed)
-        notes.append(
-            f"The data has no test split, so {rows - kept:,} of its {rows:,} rows were held out "
-            f"(stratified, seed {seed})."
-        )
+        parts[0].rows, parts[1].rows, note = held_out(parts[0].labels, None, seed)
+        notes.append(note)
     name = path.stem if path.is_file() else path.resolve().name
     # Published numbers stand beside anything that has a built-in set's name.
     name += "-like" if name in BUILT_IN else ""

@@ -3,7 +3,7 @@
 import math
 
 from layerscope.numerics.backend import Array, Backend
-from layerscope.numerics.scaling import column_means
+from layerscope.numerics.scaling import column_means, varies
 
 MIN_ROWS = 4
 
@@ -16,7 +16,7 @@ class Centred:
         self.rows = rows - column_means(backend, rows)
         self.norms = backend.xp.einsum("ij,ij->i", self.rows, self.rows)
         if hsic is None:
-            hsic = _hsic(self, self)
+            hsic = _hsic(self, self) if varies(backend, rows).any() else 0.0
             # If all rows but one are equal, the true value is 0, and what is left is rounding.
             hsic = hsic if hsic > 1e-12 * float(self.norms @ self.norms) else 0.0
         self.hsic: float = hsic

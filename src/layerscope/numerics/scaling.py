@@ -2,10 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from layerscope.numerics.backend import Array, Backend
 
 # Its square, summed over a row, still fits a float32.
 FARTHEST = 1e15
+ROUNDING_STEPS = 4
 
 
 class Scaling(NamedTuple):
@@ -26,6 +29,19 @@ def column_means(backend: Backend, rows: Array) -> Array:
     return origin + sum(backend.imap(lambda b: (rows[b] - origin).sum(axis=0), blocks)) / len(rows)
 
 
+def varies(backend: Backend, rows: Array) -> Array:
+    """Mark the features whose values differ by more than a few steps of their own precision."""
+    step = ROUNDING_STEPS * float(np.finfo(rows.dtype).eps)
+
+    def spans(part: Array) -> Array:
+        highest = part.max(axis=0)
+        return highest - part.min(axis=0) > step * backend.xp.abs(highest)
+
+    # The first rows settle it for most layers.
+    early = spans(rows[:256])
+    return early if early.all() else spans(rows)
+
+
 def standardisation(backend: Backend, rows: Array) -> Scaling:
     """Return the z-score of `rows`. A constant feature becomes 0 in whatever it is applied to."""
     xp = backend.xp
@@ -37,7 +53,7 @@ def standardisation(backend: Backend, rows: Array) -> Scaling:
 
     blocks = backend.blocks(len(rows), 8 * rows.shape[1])
     deviation = xp.sqrt(sum(backend.imap(squares, blocks)) / len(rows))
-    return Scaling(mean, 1 / xp.where(deviation > 0, deviation, xp.inf))
+    return Scaling(mean, 1 / xp.where(varies(backend, rows) & (deviation > 0), deviation, xp.inf))
 
 
 def centring(backend: Backend, rows: Array) -> Scaling:

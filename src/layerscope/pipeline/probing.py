@@ -1,10 +1,10 @@
 """Probing the stored features. Each probe's part is kept, so that none is run twice."""
 
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from safetensors.numpy import load, save
@@ -24,7 +24,7 @@ from layerscope.pipeline.schema import Params
 from layerscope.pipeline.stamps import read_stamp
 from layerscope.pipeline.store import Store
 from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
-from layerscope.probes import Column, Note, Value, choosing
+from layerscope.probes import choosing
 from layerscope.probes.base import Measured
 from layerscope.profiling import profile_of
 from layerscope.runs import OWN_MODEL, Trial
@@ -75,10 +75,11 @@ class ProbeJob:
 
     def _key(self, names: list[str], more: str | None) -> str:
         chosen = {"max_rows": self.options.max_rows, "seed": self.options.seed, "probes": names}
+        chosen |= {"control": True} if self.options.control and "linear" in names else {}
         versions = {name: self.own_probes.get(name) for name in names}
         for name in filter(choosing.BUILT_IN.__contains__, names):
             probe: Any = choosing.BUILT_IN[name].configured(self.options)
-            chosen |= {f"{name}_{option}": value for option, value in asdict(probe).items()}
+            chosen |= {f"{name}_{option}": value for option, value in vars(probe).items()}
             versions[name] = probe.version
         # A model's features can change under one fingerprint, when they are recomputed by force.
         content = read_outcome(self.trial).get("features", self.features)
@@ -106,34 +107,32 @@ class ProbeJob:
             write_json(result / FAILURE, {"reason": str(error)})
             return
         for keys, measured in zip(self.parts.values(), known, strict=True):
-            for at, key in enumerate(keys):
-                store.make(key, partial(_write_part, measured[at]))
+            for at, found in measured.items():
+                store.make(keys[at], partial(_write_part, found))
         # Only a model's section shows samples.
-        shown = profile if self.trial.study == OWN_MODEL else replace(profile, thumbnails={})
+        shown = (
+            profile if self.trial.study == OWN_MODEL else replace(profile, thumbnails={}, arrays={})
+        )
         for name, content in shown.files().items():
             write_file(result / name, content)
 
 
 def _write_part(measured: list[Measured], folder: Path) -> None:
-    columns = [item for item in measured if isinstance(item, Column)]
-    arrays = {str(at): np.ascontiguousarray(column.values) for at, column in enumerate(columns)}
-    described = {
-        "values": [item for item in measured if isinstance(item, Value)],
-        "notes": [item for item in measured if isinstance(item, Note)],
-        "columns": [column[:2] for column in columns],
-    }
-    text = json.dumps(described, default=lambda array: array.tolist())
+    arrays: dict[str, np.ndarray] = {}
+
+    def plain(value: Any) -> Any:
+        if not np.ndim(value):
+            return value.item()
+        arrays[name := str(len(arrays))] = np.ascontiguousarray(value)
+        return {"array": name}
+
+    text = json.dumps([(type(item).__name__, item) for item in measured], default=plain)
     (folder / PART).write_bytes(save(arrays | {"text": np.frombuffer(text.encode(), np.uint8)}))
 
 
 def _read_part(folder: Path) -> list[Measured]:
     arrays = load((folder / PART).read_bytes())
-    described = json.loads(arrays["text"].tobytes())
-    return [
-        *map(Value._make, described["values"]),
-        *map(Note._make, described["notes"]),
-        *(
-            Column(split, name, arrays[str(at)])
-            for at, (split, name) in enumerate(described["columns"])
-        ),
-    ]
+
+    kinds = {kind.__name__: kind for kind in get_args(Measured)}
+    listed = json.loads(arrays["text"].tobytes(), object_hook=lambda named: arrays[named["array"]])
+    return [kinds[name](*fields) for name, fields in listed]

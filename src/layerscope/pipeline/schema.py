@@ -167,7 +167,8 @@ def _option_keys(*steps: str, but: tuple[str, ...]) -> dict[str, Any]:
         "layout": str | dict[Text, str],
         "output": int | str,
     }
-    types |= {"probes": Probes, "svm_c": Rate | Literal["auto"], "seed": Seed}
+    types |= {"probes": Probes, "seed": Seed, "task": Literal["auto", "classification"]}
+    types |= dict.fromkeys(["linear_c", "svm_c"], Rate | Literal["auto"])
     options = (o for o in options_of(*steps) if o.metadata["written"] and o.name not in but)
     return {o.name: (types.get(o.name, o.metadata["written"]) | None, None) for o in options}
 

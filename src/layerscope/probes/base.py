@@ -2,17 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from numbers import Real
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from layerscope.errors import LayerscopeError
 from layerscope.metrics import Metric
-from layerscope.numerics.backend import Array
 from layerscope.options import Options
 from layerscope.probes.study import Layer, ProbeInput
 
-_Z_95 = 1.959963984540054
+# For each kind of score: its name in a sentence and over a column, and its format.
+SCORE_NAMES = {
+    "accuracy": ("accuracy", "", ".1%"),
+    "auroc": ("AUROC", "AUROC", ".3f"),
+    "balanced_accuracy": ("balanced accuracy", "balanced", ".1%"),
+    "r2": ("R²", "R²", ".3f"),
+}
 
 
 class Value(NamedTuple):
@@ -40,7 +47,24 @@ class Note(NamedTuple):
     text: str
 
 
-Measured = Value | Column | Note
+class Scored(NamedTuple):
+    """A score with its terms, by which layers are compared. `scores.scored` yields it."""
+
+    metric: str
+    value: float
+    chance: float
+    terms: np.ndarray
+    held_out: float | None
+
+
+class Kept(NamedTuple):
+    """A host array for `Profile.arrays`."""
+
+    name: str
+    array: np.ndarray
+
+
+Measured = Value | Column | Note | Scored | Kept
 
 
 class Probe(ABC):
@@ -50,7 +74,7 @@ class Probe(ABC):
     """
 
     metrics: ClassVar[Sequence[Metric]] = ()
-    # The kinds of target that it can work with. None means that it reads no labels.
+    # The targets that it takes: "classes", "multilabel" or "values". None: it reads no labels.
     needs: ClassVar[tuple[str, ...] | None] = None
     # Raise it when the probe would give other values than before. That reruns it, and no other.
     version: ClassVar[int] = 1
@@ -62,6 +86,17 @@ class Probe(ABC):
     def configured(cls, options: Options) -> Self:
         """Return the probe that its name stands for."""
         return cls()
+
+    def neighbours(self, data: ProbeInput) -> dict[str, int]:
+        return {"train": self.train_neighbours, "test": self.test_neighbours}
+
+    def metrics_for(self, data: ProbeInput) -> Sequence[Metric]:
+        """Return its metrics in the order in which they are shown. The first score leads."""
+        if not data.labels.is_imbalanced:
+            return self.metrics
+        return sorted(
+            self.metrics, key=lambda m: {"auroc": 0, "balanced_accuracy": 1}.get(m.score, 2)
+        )
 
     def check(self, data: ProbeInput) -> None:  # noqa: B027
         """Refuse input that it cannot take, before any probe starts."""
@@ -75,19 +110,26 @@ def undefined(metric: str, reason: str) -> Value:
     return Value(metric, math.nan, reason=reason)
 
 
-def accuracy_metric(name: str, heading: str, title: str, reading: str) -> Metric:
-    return Metric(name, heading, ".1%", reading, higher_is_better=True, title=title, is_score=True)
+def score_metrics(
+    probe: str,
+    heading: str,
+    title: str,
+    reading: str,
+    kinds: Iterable[str] = ("accuracy", "balanced_accuracy"),
+) -> Iterator[Metric]:
+    for kind in kinds:
+        name, short, style = SCORE_NAMES[kind]
+        yield Metric(
+            f"{probe}_{kind}",
+            f"{heading} {short}".strip(),
+            style,
+            reading,
+            True,
+            f"{title} {name}",
+            score=kind,
+        )
 
 
-def accuracy(metric: str, predicted: Array, layer: Layer) -> Iterator[Value]:
-    """Yield a test accuracy with its 95% Wilson interval, and the chance level."""
-    n = len(predicted)
-    share = int((predicted == layer.test_labels).sum()) / n
-    pull = _Z_95**2 / n
-    middle = (share + pull / 2) / (1 + pull)
-    half = math.sqrt(pull * (share * (1 - share) + pull / 4)) / (1 + pull)
-    yield Value(metric, share)
-    yield Value(f"{metric}_low", min(max(middle - half, 0.0), share))
-    yield Value(f"{metric}_high", max(min(middle + half, 1.0), share))
-    labels = layer.data.labels.test
-    yield Value("chance_accuracy", np.bincount(labels[labels >= 0]).max() / n)
+def check_penalty(option: str, c: Any) -> None:
+    if c != "auto" and not (isinstance(c, Real) and 0 < float(c) < math.inf):
+        raise LayerscopeError(f"{option} must be a positive number or 'auto', not {c!r}.")

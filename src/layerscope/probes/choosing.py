@@ -66,4 +66,4 @@ def built_in_metrics(measured: set[str]) -> list[Metric]:
     ran = (
         kind for kind in BUILT_IN.values() if measured & {metric.name for metric in kind.metrics}
     )
-    return [metric for kind in ran for metric in kind.metrics]
+    return [m for kind in ran for m in kind.metrics if m.name in measured or m.derive]

@@ -1,19 +1,21 @@
 """What a probe studies: the checked input, and each layer with what its probes share."""
 
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
-from layerscope.labels import read_labels
 from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.grouped_neighbours import nearest_in_other_groups
 from layerscope.numerics.neighbours import Neighbours, nearest
 from layerscope.numerics.scaling import Scaling, standardisation
+from layerscope.options import Options
 from layerscope.probes import rows
-from layerscope.probes.labels import encode_labels
-from layerscope.splits import sample_note, sample_rows
+from layerscope.probes.copies import projected, row_types, signature
+from layerscope.probes.selection import in_order_of, select
+from layerscope.probes.targets import CLASSES
 
 SPLITS = ("train", "test")
 
@@ -21,68 +23,109 @@ SPLITS = ("train", "test")
 class ProbeInput:
     """Checks every layer before any work starts, and holds none of them in memory."""
 
-    def __init__(
-        self, features: Features, backend: Backend, seed: int, max_rows: int | None
-    ) -> None:
-        self.backend, self.seed = backend, seed
-        self._layers = {"train": features.train, "test": features.test}
-        self._keys = _matching_layers(features)
+    def __init__(self, features: Features, backend: Backend, options: Options) -> None:
+        self.backend, self.seed = backend, options.seed
+        self.has_test = features.test is not None
+        self._layers = {
+            "train": features.train,
+            "test": features.test if self.has_test else features.train,
+        }
+        self._keys = _matching_layers(*self._layers.values())
         self.names = [str(key) for key in self._keys]
-        given = {"train": features.train_labels, "test": features.test_labels}
-        self._given = {split: read_labels(given[split], f"the {split} labels") for split in SPLITS}
-        if empty := [split for split in SPLITS if not len(self._given[split])]:
-            raise LayerscopeError(f"There are no {empty[0]} rows.")
-        # Which of the user's rows are probed, and their labels as the user gave them.
-        self.chosen = {split: sample_rows(self._given[split], max_rows, seed) for split in SPLITS}
-        self.given_labels = {split: self._given[split][self.chosen[split]] for split in SPLITS}
-        self.labels = encode_labels(self.given_labels["train"], self.given_labels["test"])
-        self.notes = self._describe_rows()
-        self.widths = [self._check_layer(position) for position in range(len(self.names))]
+        self._counts = {split: len(self._array(split, 0)) for split in SPLITS}
+        given = self._counts if self.has_test else {"train": self._counts["train"]}
+        self._selection = selection = select(features, given, options)
+        self.chosen, self.given_labels = selection.chosen, selection.given
+        self.labels, self.groups, self.notes = selection.target, selection.groups, selection.notes
+        # With no labels and no test split, both splits are all the rows.
+        self.splits = SPLITS if self.has_test or self.labels.kind else SPLITS[:1]
+        self.widths: list[int] = []
+        signatures = map(self._checked_layer, range(len(self.names)))
+        first = next(signatures)
+        # Whether each test row is new to the probes, so that findings may rest on it.
+        self.fresh = self._fresh_rows(sum(signatures, first))
+        self.control = (
+            self.labels.shuffled(self._types(first, self.widths[0]), self.seed)
+            if options.control
+            else None
+        )
+        self._note_missing_classes()
+        self.folds = cache(partial(selection.folds, seed=self.seed))
 
     def rows(self, split: str, position: int) -> Array:
         return rows.flat_rows(self.backend, self._array(split, position), self.chosen[split])
 
     def _array(self, split: str, position: int) -> Array:
-        value = self._layers[split][self._keys[position]]
+        key = self._keys[position]
+        value = self._layers[split][key]
+        if split == "test" and hasattr(value, "columns"):
+            value = in_order_of(
+                self._layers["train"][key], value, f"layer {self.names[position]!r}"
+            )
         return rows.as_array(self.backend, value, self._where(split, position))
 
     def _where(self, split: str, position: int) -> str:
-        return f"Layer {self.names[position]!r} ({split})"
+        return f"Layer {self.names[position]!r}" + (f" ({split})" if self.has_test else "")
 
-    def _check_layer(self, position: int) -> int:
-        widths = []
+    def _checked_layer(self, position: int) -> np.ndarray:
+        """Note the layer's width, and return the signatures of its training and test rows."""
+        widths, projections = [], []
         for split in SPLITS:
             array, where = self._array(split, position), self._where(split, position)
-            chosen, labelled = self.chosen[split], len(self._given[split])
-            if len(array) != labelled:
+            chosen, count = self.chosen[split], self._counts[split]
+            if len(array) != count:
                 raise LayerscopeError(
-                    f"{where} has {len(array):,} rows, but there are {labelled:,} {split} labels."
+                    f"{where} has {len(array):,} rows, and the first layer {count:,}."
                 )
             widths.append(rows.width_of(array))
             rows.check_size(self.backend, len(chosen), widths[-1], where)
             flat = rows.flat_rows(self.backend, array, chosen)
             rows.check_values(self.backend, flat, where, chosen)
+            projections.append(projected(self.backend, flat, position))
         if widths[0] != widths[1]:
             raise LayerscopeError(
                 f"Layer {self.names[position]!r} has {widths[0]:,} features in the training rows "
                 f"and {widths[1]:,} in the test rows."
             )
-        return widths[0]
+        self.widths.append(widths[0])
+        return signature(np.concatenate(projections))
 
-    def _describe_rows(self) -> list[str]:
-        sizes = ((split, len(self.chosen[split]), len(self._given[split])) for split in SPLITS)
-        notes = [note for size in sizes for note in sample_note(*size, self.seed)]
+    def _types(self, signatures: np.ndarray, width: int) -> dict[str, np.ndarray]:
+        types = np.split(row_types(signatures, width), [len(self.labels.train)])
+        return dict(zip(SPLITS, types, strict=True))
+
+    def _fresh_rows(self, signatures: np.ndarray) -> np.ndarray:
+        leaks = {"equal a training row at every layer": self._types(signatures, sum(self.widths))}
+        leaks |= (
+            {"are in a group that has training rows too": self.groups}
+            if "test" in self.groups
+            else {}
+        )
+        fresh = np.ones(len(self.labels.test), bool)
+        for what, ids in leaks.items() if self.labels.kind else ():
+            if count := np.count_nonzero(seen := np.isin(ids["test"], ids["train"])):
+                self.notes.append(
+                    f"{count:,} of the {len(fresh):,} test rows {what}. The table counts them, and "
+                    "the findings are judged without them."
+                )
+            fresh &= ~seen
+        if self.groups and "test" not in self.groups:
+            self.notes.append("The test rows were given no groups, so they count as independent.")
+        return fresh
+
+    def _note_missing_classes(self) -> None:
+        if self.labels.kind != CLASSES:
+            return
         unknown = self.given_labels["test"][self.labels.test < 0]
         if len(unknown):
-            notes.append(
+            self.notes.append(
                 f"{len(unknown):,} test row(s) count as errors, because no training row has their "
                 f"class: {_some([str(name) for name in np.unique(unknown)])}."
             )
-        untested = np.setdiff1d(np.arange(len(self.labels.classes)), self.labels.test)
+        untested = np.setdiff1d(np.arange(len(self.labels.names)), self.labels.test)
         if len(untested):
-            names = [self.labels.classes[label] for label in untested]
-            notes.append(f"No test row has these classes: {_some(names)}.")
-        return notes
+            names = [self.labels.names[label] for label in untested]
+            self.notes.append(f"No test row has these classes: {_some(names)}.")
 
 
 def _some(names: list[str]) -> str:
@@ -90,10 +133,10 @@ def _some(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + more
 
 
-def _matching_layers(features: Features) -> list[Any]:
-    rows.check_layers(features.train, "training")
-    rows.check_layers(features.test, "test")
-    train, test = list(features.train), list(features.test)
+def _matching_layers(training: Any, testing: Any) -> list[Any]:
+    rows.check_layers(training, "training")
+    rows.check_layers(testing, "test")
+    train, test = list(training), list(testing)
     for side, others, lacking in ((train, test, "test"), (test, train, "training")):
         if missing := [str(key) for key in side if key not in others]:
             raise LayerscopeError(f"The {lacking} features lack these layers: {_some(missing)}.")
@@ -109,7 +152,7 @@ class Layer:
         self.data, self.position, self.backend = data, position, data.backend
         self.name, self.is_last = data.names[position], position == len(data.names) - 1
         self.memory: dict[str, Any] = {}  # each probe's own, which lasts from layer to layer
-        self.classes = len(data.labels.classes)
+        self.classes = len(data.labels.names)
         self.train_labels = self.backend.asarray(data.labels.train)
         self.test_labels = self.backend.asarray(data.labels.test)
         self._train_k, self._test_k = train_k, test_k
@@ -129,6 +172,10 @@ class Layer:
 
     @cached_property
     def train_neighbours(self) -> Neighbours:
+        if groups := self.data.groups:
+            return nearest_in_other_groups(
+                self.backend, self.train, groups["train"], self._train_k, self.scaling
+            )
         return nearest(self.backend, self.train, None, self._train_k, self.scaling)
 
     @cached_property

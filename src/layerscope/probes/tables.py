@@ -1,11 +1,14 @@
 """The result tables, from what the probes yielded."""
 
+from itertools import compress
+
 import numpy as np
 import pandas as pd
 
 from layerscope.errors import LayerscopeError
 from layerscope.probes.base import Column, Value
 from layerscope.probes.study import SPLITS, ProbeInput
+from layerscope.probes.targets import CLASSES, MULTILABEL, VALUES, Target
 from layerscope.profile import COUNT_COLUMNS, TABLE_COLUMNS
 
 SAMPLE_COLUMNS = [
@@ -44,9 +47,9 @@ def metrics_table(layers: list[str], values: list[Value]) -> pd.DataFrame:
 
 def samples_table(data: ProbeInput, measured: list[Column]) -> pd.DataFrame:
     """The column `neighbour` holds positions among the probed training rows."""
-    names = {split: _as_text(data.given_labels[split]) for split in SPLITS}
+    names = {split: _as_text(data.given_labels[split], data.labels) for split in SPLITS}
     parts = []
-    for split in SPLITS:
+    for split in data.splits:
         count = len(data.chosen[split])
         columns: dict[str, np.ndarray] = {name: np.full(count, np.nan) for name in SAMPLE_COLUMNS}
         columns |= {name: values for side, name, values in measured if side == split}
@@ -56,10 +59,14 @@ def samples_table(data: ProbeInput, measured: list[Column]) -> pd.DataFrame:
         if (neighbour := columns.pop("neighbour", None)) is not None:
             columns["neighbour_index"] = data.chosen["train"][neighbour]
             columns["neighbour_label"] = names["train"][neighbour]
-            confused = data.labels.train[neighbour] != getattr(data.labels, split)
+            confused |= data.labels.kind == CLASSES and columns["neighbour_label"] != names[split]
+        if "suggested_label" in columns:
+            columns["suggested_label"] = np.array(data.labels.names, object)[
+                columns["suggested_label"]
+            ]
         # Among equally hard rows, those closest to another class come first.
         distance = np.nan_to_num(columns["neighbour_distance"])
-        hardness = np.nan_to_num(columns[_HARDNESS[split]])
+        hardness = np.nan_to_num(columns.get("label_doubt", columns[_HARDNESS[split]]))
         order = np.lexsort((np.where(confused, distance, -distance), ~confused, -hardness))
         parts.append({name: values[order] for name, values in columns.items()})
 
@@ -72,9 +79,15 @@ def samples_table(data: ProbeInput, measured: list[Column]) -> pd.DataFrame:
         is_text = values.dtype == object or name.endswith(("source", "label"))
         return pd.Series(values, dtype=object if is_text else None)
 
-    return pd.DataFrame({name: column(name) for name in parts[0] | parts[1]})
+    return pd.DataFrame({name: column(name) for name in parts[0] | parts[-1]})
 
 
-def _as_text(labels: np.ndarray) -> np.ndarray:
+def _as_text(labels: np.ndarray, target: Target) -> np.ndarray:
+    if target.kind is None:
+        return np.full(len(labels), np.nan, object)
+    if target.kind == MULTILABEL:
+        return np.array(["; ".join(compress(target.names, row)) for row in labels], object)
+    if target.kind == VALUES:
+        return np.array(["; ".join(map(str, row)) for row in labels.tolist()], object)
     distinct, codes = np.unique(labels, return_inverse=True)
     return np.array([str(label) for label in distinct], dtype=object)[codes]

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 
-from layerscope.profile import Profile
-from layerscope.reports.findings import findings, leading_accuracy, undefined_metrics
+from layerscope.reports.findings import comparison, findings, undefined_metrics
 from layerscope.reports.grouping import grouped
 from layerscope.reports.profile_charts import MOST_COLOURED, MOST_DRAWN, depth_charts, own_charts
 from layerscope.reports.samples import hard_samples
@@ -43,33 +42,22 @@ def _profiles(runs: list[Run]) -> list[Section]:
     probed = {name: run.profile for name, run in named.items() if run.profile}
     charts = list(depth_charts(dict(list(probed.items())[:MOST_DRAWN])))
     tables = [comparison_table(named)]
-    comparison = Section("Side by side", "comparison", [tally(runs)], charts=charts, tables=tables)
-    if len({(tuple(profile.classes), profile.test_rows) for profile in probed.values()}) > 1:
-        comparison.notes.append(
-            "These runs differ in their classes or test rows, so their accuracies do not compare "
-            "directly."
-        )
-    else:
-        comparison.headlines += _leader(probed)
+    side_by_side = Section(
+        "Side by side",
+        "comparison",
+        [tally(runs), *comparison(probed)],
+        charts=charts,
+        tables=tables,
+    )
     if len(probed) > MOST_COLOURED:
-        comparison.notes.append(
+        side_by_side.notes.append(
             f"The first {MOST_COLOURED} probed runs have a colour and a section of their own, and "
             f"up to {MOST_DRAWN} are drawn. Select fewer runs to see others in detail."
         )
     details = [_profile(name, named[name]) for name in list(probed)[:MOST_COLOURED]]
     for section in details:
         section.headlines = section.findings[:1]
-    return [comparison, *details]
-
-
-def _leader(profiles: dict[str, Profile]) -> list[str]:
-    leading = {name: best for name, each in profiles.items() if (best := leading_accuracy(each))}
-    if len(leading) < 2 or len({probe for probe, _, _ in leading.values()}) > 1:
-        return []
-    first, second, *_ = sorted(leading, key=lambda name: -leading[name][2].mean)
-    (probe, layer, top), runner_up = leading[first], leading[second][2]
-    lead = "clearly ahead of" if top.clearly_above(runner_up) else "within noise of"
-    return [f"“{first}” has the best features, {top} at {layer} ({probe}), {lead} “{second}”."]
+    return [side_by_side, *details]
 
 
 def lone_profile(run: Run) -> Section:

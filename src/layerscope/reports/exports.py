@@ -10,7 +10,7 @@ import pandas as pd
 
 from layerscope.csv_files import as_csv
 from layerscope.files import as_json
-from layerscope.reports.findings import leading_accuracy
+from layerscope.reports.findings import leading_metric
 from layerscope.reports.grouping import best_trial, is_scored, mean_score, named_apart, sharing
 from layerscope.reports.sections import Presenter, Presenters, Section
 from layerscope.reports.sweeps import sweeps
@@ -78,8 +78,12 @@ def _metrics(runs: list[Run], sections: list[Section], studies: Presenters) -> d
         metrics |= study.metrics([run for run in runs if run.study == name])
     models = [[run] for run in runs if run.study == OWN_MODEL and run.profile]
     for name, (run,) in named_apart(models[:MOST_MODEL_METRICS], lambda run: run.name).items():
-        if run.profile and (leading := leading_accuracy(run.profile)):
-            best = {"best_layer_accuracy": round(leading[2].mean, 5)}
+        if run.profile and (evidence := run.profile.evidence):
+            best = {
+                f"best_layer_{leading_metric(run.profile).score}": round(
+                    evidence.scores[evidence.top], 5
+                )
+            }
             metrics.setdefault("models", {})[name] = best
     if outcomes := [verdict.outcome for section in sections for verdict in section.verdicts]:
         metrics["claims"] = {name.replace(" ", "_"): outcomes.count(name) for name in RULINGS}

@@ -1,39 +1,168 @@
-"""What a depth profile says, in plain words, and which samples are hardest."""
+"""What a profile says, in plain words. Every sentence rests on a test in `evidence.py`."""
 
-from itertools import pairwise
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
 
 import numpy as np
-import pandas as pd
 
+from layerscope.evidence import GAIN_THAT_MATTERS, Evidence, critical
 from layerscope.metrics import Metric
 from layerscope.profile import Profile
-from layerscope.reports.statistics import Estimate
 
-HARDEST_PER_SPLIT = 6
-DROPS_NAMED = 5
-
-Accuracies = dict[str, Estimate]  # by layer, in depth order, where it is defined
+FALLS_NAMED, LAYERS_NAMED = 3, 6
 
 
-class Drop(NamedTuple):
-    size: float
-    sentence: str
+def leading_metric(profile: Profile) -> Metric:
+    assert profile.evidence
+    return next(metric for metric in profile.metrics if metric.name == profile.evidence.metric)
 
 
 def findings(profile: Profile) -> list[str]:
     """Return sentences, the most useful first."""
-    by_probe = accuracies_by_probe(profile)
-    sentences = []
-    if by_probe:
-        probe, accuracies = next(iter(by_probe.items()))
-        sentences += _recommendation(probe, accuracies, chance(profile))
-        sentences += _drops(by_probe)
-        sentences += _idle_tail(by_probe)
-        if profile.untrained:
-            untrained = accuracies_by_probe(profile.untrained).get(probe, {})
-            sentences += _gain_from_training(accuracies, untrained)
-    return sentences + _boundary(profile) + _settling(profile) + _dimension(profile)
+    if not (evidence := profile.evidence):
+        return []
+    sentences = [_recommendation(profile, evidence)]
+    if evidence.best is not None:
+        sentences += _ties(profile, evidence)
+        sentences += [_fall(profile, evidence, *pair) for pair in evidence.falls()[:FALLS_NAMED]]
+    return sentences + _gain_from_training(profile, evidence)
+
+
+def _points(metric: Metric, gap: float) -> str:
+    if not metric.format.endswith("%"):
+        return f"{gap:.2g}"
+    return "1 point" if gap == GAIN_THAT_MATTERS else f"{100 * gap:.1f} points"
+
+
+def _recommendation(profile: Profile, evidence: Evidence) -> str:
+    metric, layer = leading_metric(profile), profile.layers[evidence.top]
+    score, chance = metric.text(evidence.scores[evidence.top]), metric.text(evidence.chance)
+    if evidence.best is None:
+        return (
+            f"No layer is clearly better than chance ({metric.title} {chance}) on these "
+            f"{evidence.rows:,} test rows."
+        )
+    sentence = (
+        f"The best layer to take features from is {layer}: {metric.title} {score}, where chance "
+        f"is {chance}."
+    )
+    if evidence.held_out is not None and evidence.chosen is None:
+        picked = profile.layers[int(np.argmax(evidence.held_out))]
+        sentence += f" The test rows do not bear out {picked}, which the training rows favour."
+    if evidence.chosen is None and len(evidence.tied) > 1:
+        sentence += " It was picked on the test rows, which flatters that score."
+    return sentence
+
+
+def _ties(profile: Profile, evidence: Evidence) -> list[str]:
+    metric, layers, enough = leading_metric(profile), profile.layers, evidence.enough()
+    margin, sentences = _points(metric, GAIN_THAT_MATTERS), []
+    if enough is not None and all(last <= enough for _, last in evidence.falls()):
+        later = layers[enough + 1 :]
+        subject = (
+            f"The last {len(later)} layers, {later[0]} to {later[-1]}, add"
+            if later[1:]
+            else f"The last layer, {later[0]}, adds"
+        )
+        sentences.append(
+            f"{subject} nothing that matters to {metric.title}: a gain of {margin} over "
+            f"{layers[enough]} is ruled out."
+        )
+    settled = (
+        range(enough, len(layers))
+        if sentences and enough is not None and enough <= evidence.top
+        else ()
+    )
+    if others := [layers[at] for at in evidence.tied if at != evidence.top and at not in settled]:
+        named = ", ".join(others[:LAYERS_NAMED])
+        named += f" and {len(others) - LAYERS_NAMED} more" if others[LAYERS_NAMED:] else ""
+        tie = f"These {evidence.rows:,} test rows cannot tell {layers[evidence.top]} from {named}."
+        if (needed := evidence.rows_needed()) > evidence.rows:
+            rounded = float(f"{needed:.1g}" if needed > 2 * evidence.rows else needed)
+            tie += f" Roughly {rounded:,.0f} would show a difference of {margin}."
+        sentences.insert(0, tie)
+    return sentences
+
+
+def _fall(profile: Profile, evidence: Evidence, first: int, last: int) -> str:
+    """A fall is a drop if one clear step makes most of it."""
+    metric, layers = leading_metric(profile), profile.layers
+    step = max(range(first, last), key=lambda at: evidence.gaps[at, at + 1])
+    is_drop = (
+        evidence.clear[step, step + 1]
+        and evidence.gaps[step, step + 1] > 0.75 * evidence.gaps[first, last]
+    )
+    first, last = (step, step + 1) if is_drop else (first, last)
+    before, after = (metric.text(evidence.scores[at]) for at in (first, last))
+    if is_drop:
+        steps = f"from {before} at {layers[first]} to {after}"
+        return f"The {metric.title} drops at {layers[last]}: {steps}."
+    return (
+        f"The {metric.title} falls from {before} at {layers[first]} to {after} at {layers[last]}."
+    )
+
+
+def lead(first: Profile, second: Profile, comparisons: int) -> float:
+    """Return the lead of one profile's top layer over another's, or 0 if it is within noise."""
+    a, b = first.evidence, second.evidence
+    assert a
+    assert b
+    variance = a.products[a.top][a.top] + b.products[b.top][b.top]
+    terms = [profile.arrays.get("terms") for profile in (first, second)]
+    if terms[0] is not None and terms[1] is not None and a.rows_key == b.rows_key:
+        variance = float(np.square(terms[0][a.top].astype(float) - terms[1][b.top]).sum())
+    gap = a.scores[a.top] - b.scores[b.top]
+    noise = critical(comparisons * (a.picks if gap > 0 else b.picks)) * math.sqrt(variance)
+    return gap if abs(gap) > noise + 1e-9 else 0.0
+
+
+def _gain_from_training(profile: Profile, evidence: Evidence) -> list[str]:
+    untrained = profile.untrained.evidence if profile.untrained else None
+    if not profile.untrained or not untrained or (evidence.best is None and untrained.best is None):
+        return []
+    metric, gap = leading_metric(profile), lead(profile, profile.untrained, comparisons=2)
+    outcome = "the test rows cannot tell whether training helps"
+    if gap > 0 and evidence.best is not None:
+        outcome = f"training adds {_points(metric, gap)}"
+    elif gap < 0 and untrained.best is not None:
+        outcome = f"the given weights are {_points(metric, -gap)} worse"
+    score, layer = metric.text(untrained.scores[untrained.top]), profile.layers[untrained.top]
+    return [f"With untrained weights, {layer} reaches {score}: {outcome}."]
+
+
+def comparison(profiles: Mapping[str, Profile]) -> list[str]:
+    """Say which profile has the best features, if the data can tell."""
+    judged = {name: profile.evidence for name, profile in profiles.items() if profile.evidence}
+    if len(judged) < 2:
+        return []
+    # Profiles of release 0.1 have no key, and are compared if all else that is known agrees.
+    keys = {each.rows_key for each in judged.values()} - {""}
+    known = [
+        {str(profiles[name].params[key]) for name in judged if key in profiles[name].params}
+        for key in ("dataset", "data_hash")
+    ]
+    tasks = {
+        (each.metric, each.rows, tuple(profiles[name].classes)) for name, each in judged.items()
+    }
+    if max(len(keys), len(tasks), *map(len, known)) > 1:
+        return ["These runs differ in their data, test rows or probes, so none is named the best."]
+    first, *others = sorted(judged, key=lambda name: -judged[name].scores[judged[name].top])
+    top, metric = judged[first], leading_metric(profiles[first])
+    if top.best is None:
+        return (
+            []
+            if any(each.best is not None for each in judged.values())
+            else ["No run is clearly better than chance."]
+        )
+    score = (
+        f"{metric.title} {metric.text(top.scores[top.top])} at {profiles[first].layers[top.top]}"
+    )
+    pairs = len(judged) * len(others)
+    if tied := [f"“{name}”" for name in others if not lead(profiles[first], profiles[name], pairs)]:
+        return [
+            f"The test rows cannot tell “{first}” ({score}) from {', '.join(tied[:LAYERS_NAMED])}."
+        ]
+    return [f"“{first}” has the best features: {score}, clearly ahead of every other run."]
 
 
 def undefined_metrics(profile: Profile) -> list[str]:
@@ -45,166 +174,4 @@ def undefined_metrics(profile: Profile) -> list[str]:
     return [
         f"{metric} is undefined at {', '.join(names)}: {reason}"
         for (metric, reason), names in layers.items()
-    ]
-
-
-def hardest_samples(profile: Profile) -> pd.DataFrame:
-    """Return the rows of `profile.samples` that a report shows: the hardest of each split."""
-    samples = profile.samples
-    if samples.empty:
-        return samples
-    hardest = []
-    for split, hardness in (("train", "boundary_layers"), ("test", "prediction_depth")):
-        is_hard = samples[hardness].to_numpy(dtype=float, na_value=np.nan) > 0
-        hardest.append(samples[is_hard & (samples["split"] == split)].head(HARDEST_PER_SPLIT))
-    return pd.concat(hardest)
-
-
-def chance(profile: Profile) -> float:
-    return float(np.fmax.reduce(profile.values("chance_accuracy")))
-
-
-def scored_rows(profile: Profile, metric: Metric) -> float:
-    """A probe that scores only a sample of the test rows gives their count beside its score."""
-    rows = np.fmin.reduce(profile.values(f"{metric.name.rpartition('_')[0]}_rows"))
-    return float(np.nan_to_num(rows, nan=profile.test_rows))
-
-
-def accuracies_by_probe(profile: Profile) -> dict[str, Accuracies]:
-    """Return the accuracies of each probe that ran, the most trusted probe first."""
-    measured = [
-        (
-            m.title,
-            profile.values(m) if m.higher_is_better else 1 - profile.values(m),
-            scored_rows(profile, m),
-        )
-        for m in profile.metrics
-        if m.is_score
-    ]
-    return {
-        probe: {
-            layer: Estimate.of([value], rows)
-            for layer, value in zip(profile.layers, curve, strict=True)
-            if np.isfinite(value)
-        }
-        for probe, curve, rows in measured
-        if np.isfinite(curve).any()
-    }
-
-
-def _best(accuracies: Accuracies) -> str:
-    return max(accuracies, key=lambda layer: accuracies[layer].mean)
-
-
-def leading_accuracy(profile: Profile) -> tuple[str, str, Estimate] | None:
-    """Return the most trusted probe that ran, its best layer, and the accuracy there."""
-    for probe, accuracies in accuracies_by_probe(profile).items():
-        layer = _best(accuracies)
-        return probe, layer, accuracies[layer]
-    return None
-
-
-def _recommendation(probe: str, accuracies: Accuracies, chance: float) -> list[str]:
-    layer = _best(accuracies)
-    best = accuracies[layer]
-    if best.mean - chance <= 2 * best.error:
-        return [
-            f"No layer is clearly better than chance ({chance:.1%}): the best, {layer}, "
-            f"reaches {best} ({probe})."
-        ]
-    beside = f"; chance is {chance:.1%}" if np.isfinite(chance) else ""
-    return [f"The best layer to take features from is {layer}: {best} accuracy ({probe}{beside})."]
-
-
-def _drops(by_probe: dict[str, Accuracies]) -> list[str]:
-    """Name each layer once, with the probe that sees it lose most."""
-    drops: dict[str, Drop] = {}
-    for probe, accuracies in by_probe.items():
-        for (earlier, before), (layer, after) in pairwise(accuracies.items()):
-            size = before.mean - after.mean
-            if before.clearly_above(after) and (layer not in drops or size > drops[layer].size):
-                drops[layer] = Drop(
-                    size,
-                    f"Accuracy drops at {layer} by more than noise: from {before} at {earlier} "
-                    f"to {after} ({probe}).",
-                )
-    largest_first = sorted(drops, key=lambda layer: -drops[layer].size)
-    sentences = [drops[layer].sentence for layer in largest_first[:DROPS_NAMED]]
-    if smaller := largest_first[DROPS_NAMED:]:
-        sentences.append(f"Accuracy also drops, by less, at {', '.join(smaller)}.")
-    return sentences
-
-
-def _idle_tail(by_probe: dict[str, Accuracies]) -> list[str]:
-    """Layers add nothing only if no probe gains from them."""
-
-    def is_enough(layer: str, accuracies: Accuracies) -> bool:
-        if layer not in accuracies:
-            return True
-        later = list(accuracies.values())[list(accuracies).index(layer) :]
-        return not any(accuracy.clearly_above(accuracies[layer]) for accuracy in later)
-
-    probe, accuracies = next(iter(by_probe.items()))
-    layers = list(accuracies)
-    enough = next(
-        (layer for layer in layers if all(is_enough(layer, other) for other in by_probe.values())),
-        layers[-1],
-    )
-    idle = layers[layers.index(enough) + 1 :]
-    if not idle:
-        return []
-    subject = (
-        f"The last layer, {idle[0]}, adds"
-        if len(idle) == 1
-        else f"The last {len(idle)} layers, {idle[0]} to {idle[-1]}, add"
-    )
-    return [
-        f"{subject} nothing beyond noise: {enough} already reaches {accuracies[enough]} ({probe})."
-    ]
-
-
-def _gain_from_training(trained: Accuracies, untrained: Accuracies) -> list[str]:
-    if not untrained:
-        return []
-    layer = _best(untrained)
-    best, before = trained[_best(trained)], untrained[layer]
-    if best.clearly_above(before):
-        outcome = f"training adds {100 * (best.mean - before.mean):.1f} points"
-    elif before.clearly_above(best):
-        outcome = f"the given weights are {100 * (before.mean - best.mean):.1f} points worse"
-    else:
-        outcome = "training adds nothing beyond noise"
-    return [f"With untrained weights the best layer, {layer}, reaches {before}: {outcome}."]
-
-
-def _boundary(profile: Profile) -> list[str]:
-    shares = profile.values("boundary_share")
-    if len(shares) < 2 or np.isnan(shares[[0, -1]]).any():
-        return []
-    return [
-        f"{shares[0]:.1%} of the training rows have a nearest neighbour of another class at "
-        f"{profile.layers[0]}, and {shares[-1]:.1%} at {profile.layers[-1]}."
-    ]
-
-
-def _settling(profile: Profile) -> list[str]:
-    settled = profile.values("settled_share")
-    if len(settled) < 2 or np.isnan(settled).any():
-        return []
-    position = int(np.argmax(settled >= 0.5))
-    return [
-        f"By {profile.layers[position]}, {settled[position]:.0%} of the test rows have settled "
-        "on their final prediction."
-    ]
-
-
-def _dimension(profile: Profile) -> list[str]:
-    dimensions = profile.values("twonn_dimension")
-    if len(dimensions) < 2 or np.isnan(dimensions[-1]):
-        return []
-    peak = int(np.nanargmax(dimensions))
-    ending = "" if peak == len(dimensions) - 1 else f" and ends at {dimensions[-1]:.1f}"
-    return [
-        f"The intrinsic dimension (TwoNN) peaks at {dimensions[peak]:.1f} in "
-        f"{profile.layers[peak]}{ending}."
     ]

@@ -23,7 +23,6 @@ from layerscope.reports.charts import (
     line_per_layer,
     nth_look,
 )
-from layerscope.reports.findings import chance
 
 MOST_COLOURED = len(COLOURS)
 MOST_DRAWN = 200
@@ -41,11 +40,11 @@ def depth_charts(profiles: dict[str, Profile]) -> Iterator[Chart]:
     metrics = [metric for metric in declared.values() if metric.headline]
     if len(profiles) == 1:
         (profile,) = profiles.values()
-        if accuracies := [
-            m for m in metrics if m.is_score and m.higher_is_better and profile.has(m)
-        ]:
+        if accuracies := [metric for metric in metrics if metric.score == "accuracy"]:
             plot = accuracy_plot(profile, accuracies)
-            plot.lines += level(chance(profile), range(len(profile.layers)), "chance")
+            plot.lines += level(
+                profile.values("chance_accuracy")[0], range(len(profile.layers)), "chance"
+            )
             reading = (
                 "A classifier is fitted on each layer's features. Higher is better, and a dip "
                 f"marks a layer that loses what the classifier needs. {BANDS}"
@@ -107,8 +106,10 @@ def _chart(profiles: dict[str, Profile], metric: Metric) -> Iterator[Chart]:
     if not coloured and not others:
         return
     lines = others + untrained + coloured
-    if metric.is_score and metric.higher_is_better:
-        for value in np.unique([chance(profile) for profile in profiles.values()]):
+    if metric.score:
+        for value in np.unique(
+            [profile.values(f"chance_{metric.score}")[0] for profile in profiles.values()]
+        ):
             lines += level(value, [0, len(layers) - 1 if same_layers else 1], "chance")
     x = layer_axis(layers) if same_layers else Axis("Relative depth (first layer 0, last layer 1)")
     label = metric.heading + (" (log scale)" if metric.log_scale else "")

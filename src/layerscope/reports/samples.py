@@ -1,11 +1,13 @@
-"""The hardest samples of a run, each beside its nearest neighbour."""
+"""The hardest samples of a profile, each beside its nearest neighbour."""
 
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from layerscope.profile import Profile
-from layerscope.reports.findings import hardest_samples
+
+HARDEST_PER_SPLIT = 6
+LIKELY_WRONG = 0.5
 
 
 class Sample(NamedTuple):
@@ -20,6 +22,19 @@ class HardSample(NamedTuple):
     neighbour: Sample | None
 
 
+def hardest_samples(profile: Profile) -> pd.DataFrame:
+    """Return the rows of `profile.samples` that a report shows: the hardest of each split."""
+    samples = profile.samples
+    if samples.empty:
+        return samples
+    hardest = []
+    for split, hardness in (("train", "boundary_layers"), ("test", "prediction_depth")):
+        column, least = ("label_doubt", LIKELY_WRONG) if "label_doubt" in samples else (hardness, 0)
+        is_hard = samples[column].to_numpy(dtype=float, na_value=0) > least
+        hardest.append(samples[is_hard & (samples["split"] == split)].head(HARDEST_PER_SPLIT))
+    return pd.concat(hardest)
+
+
 def hard_samples(profile: Profile) -> list[HardSample]:
     def sample(split: str, index: Any, source: Any, label: Any) -> Sample:
         name = source if isinstance(source, str) and source else f"{split} row {int(index)}"
@@ -27,7 +42,10 @@ def hard_samples(profile: Profile) -> list[HardSample]:
 
     hard = []
     for row in hardest_samples(profile.shareable()).to_dict("records"):
-        if row["split"] == "train":
+        if "label_doubt" in row:
+            doubt = f"A {row['split']} label with doubt {row['label_doubt']:.2f}"
+            why = f"{doubt}. Suggested: {row['suggested_label']}"
+        elif row["split"] == "train":
             layers = int(row["boundary_layers"])
             where = "layer" if layers == 1 else f"{layers} layers"
             why = f"Beside another class in the last {where}"

@@ -37,11 +37,14 @@ class Estimate:
     def error(self) -> float:
         return max(self.row_error, self.seed_error)
 
-    def noise(self, other: Self) -> float:
-        """Return twice the standard error of the difference from `other`."""
+    def error_against(self, other: Self) -> float:
+        """Return the standard error of the difference from `other`."""
         over_rows = math.hypot(self.row_error, other.row_error)
         over_seeds = math.hypot(self.seed_error, other.seed_error)
-        return 2 * max(over_rows, over_seeds)
+        return max(over_rows, over_seeds)
+
+    def noise(self, other: Self) -> float:
+        return 2 * self.error_against(other)
 
     def clearly_above(self, other: Self) -> bool:
         return self.mean - other.mean > self.noise(other)

@@ -7,7 +7,8 @@ import numpy as np
 
 from layerscope.metrics import Metric
 from layerscope.profile import Profile
-from layerscope.reports.findings import chance, leading_accuracy
+from layerscope.reports.findings import leading_metric
+from layerscope.reports.text import rows_and_target
 from layerscope.runs import Run
 
 
@@ -66,18 +67,22 @@ def comparison_table(runs: dict[str, Run]) -> Table:
             cells["Classes"] = str(len(profile.classes))
             cells["Test rows"] = f"{profile.test_rows:,}"
         rows.append(run_row(run, cells))
-    return Table("Test accuracy at each run's best layer, with 95% intervals.", rows)
+    return Table("Test scores at each run's best layer, with 95% intervals.", rows)
 
 
 def _at_best_layer(profile: Profile) -> dict[str, str]:
-    if (leading := leading_accuracy(profile)) is None:
+    if not (evidence := profile.evidence):
         return {}
-    position = profile.layers.index(leading[1])
-    cells = {"Best layer": leading[1]}
-    cells |= {m.heading: _column(profile, m)[position] for m in profile.metrics if m.is_score}
-    if profile.untrained and (untrained := leading_accuracy(profile.untrained)):
-        cells["Untrained, at its best layer"] = f"{untrained[2]} ({untrained[0]})"
-    return cells | {"Chance": number(chance(profile), ".1%")}
+    metric, cells = leading_metric(profile), {"Best layer": profile.best_layer or "none"}
+    if evidence.best is not None:
+        cells |= {
+            m.heading: _column(profile, m)[evidence.best]
+            for m in profile.metrics
+            if m.score and m.headline
+        }
+    if profile.untrained and (untrained := profile.untrained.evidence):
+        cells["Untrained, at its best layer"] = metric.text(untrained.scores[untrained.top])
+    return cells | {"Chance": metric.text(evidence.chance)}
 
 
 def layer_table(profile: Profile) -> Table:
@@ -90,14 +95,9 @@ def layer_table(profile: Profile) -> Table:
         columns[metric.key if metric.heading in columns else metric.heading] = _column(
             profile, metric
         )
-    leading = leading_accuracy(profile)
-    best = leading[1] if leading else None
+    best = profile.best_layer
     rows = [
         Row({name: cells[i] for name, cells in columns.items()}, "best" if layer == best else "")
         for i, layer in enumerate(profile.layers)
     ]
-    caption = (
-        f"{profile.train_rows:,} training rows, {profile.test_rows:,} test rows and "
-        f"{len(profile.classes):,} classes. Accuracies come with 95% intervals."
-    )
-    return Table(caption, rows)
+    return Table(f"{rows_and_target(profile)}. Scores come with 95% intervals.", rows)

@@ -1,7 +1,10 @@
 """Neural collapse, NC1: the spread within classes against that between them, on raw features."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+
+import numpy as np
 
 from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
@@ -15,6 +18,29 @@ from layerscope.probes.base import (
 )
 from layerscope.probes.study import Layer
 
+SHUFFLES = 5
+
+
+def nc1(layer: Layer, order: np.ndarray) -> float:
+    """Give row `order[i]` the label of row i. Return infinity if the class means are equal."""
+    backend, xp, rows = layer.backend, layer.backend.xp, layer.train
+    order = backend.asarray(order)
+    means = xp.stack([column_means(backend, rows[order[own]]) for own in layer.class_members])
+    _, singular, directions = xp.linalg.svd(means - layer.scaling.centre, full_matrices=False)
+    between = singular[: layer.classes - 1] ** 2 / layer.classes
+    # Means that are equal still differ by their rounding.
+    rounding = 1e-28 * float((rows[0].astype("float64") ** 2).sum() + (means**2).sum())
+    if float(between[0]) <= rounding or not layer.scaling.factor.any():
+        return math.inf
+    kept = int((between >= NEGLIGIBLE_EIGENVALUE * between[0]).sum())
+    whitening = directions[:kept].T / xp.sqrt(between[:kept])
+
+    def within(block: slice) -> Array:
+        return (((rows[order[block]] - means[layer.train_labels[block]]) @ whitening) ** 2).sum()
+
+    total = sum(backend.imap(within, backend.blocks(len(rows), 8 * rows.shape[1], 128)))
+    return float(total) / len(rows) / layer.classes
+
 
 @dataclass(frozen=True)
 class Collapse(Probe):
@@ -22,32 +48,34 @@ class Collapse(Probe):
 
     metrics = (
         Metric(
-            "nc1",
-            "NC1",
-            ".2f",
-            "Variation within classes, relative to that between their means. Near 0, each class "
-            "has collapsed to a point.",
-            title="Neural collapse",
+            "nc1_ratio",
+            "rel.NC1",
+            ".3f",
+            "Variation within classes against that between their means (NC1), over its value with "
+            "shuffled labels. Near 0, each class has collapsed to a point. Noise gives about 1, "
+            "but scatters widely with few classes or few directions in use.",
+            title="Neural collapse, against shuffled labels",
             log_scale=True,
         ),
+        Metric("nc1", "NC1", ".2f", title="Neural collapse", headline=False, log_scale=True),
+        Metric("nc1_shuffled", "NC1, shuffled", ".2f", headline=False),
     )
     needs = ("classes",)
+    version = 2
 
     def measure(self, layer: Layer) -> Iterator[Measured]:
-        backend, xp, rows = layer.backend, layer.backend.xp, layer.train
-        means = xp.stack([column_means(backend, rows[members]) for members in layer.class_members])
-        _, singular, directions = xp.linalg.svd(means - layer.scaling.centre, full_matrices=False)
-        between = singular[: layer.classes - 1] ** 2 / layer.classes
-        # Means that are equal still differ by their rounding.
-        rounding = 1e-28 * float((rows[0].astype("float64") ** 2).sum() + (means**2).sum())
-        if float(between[0]) <= rounding:
-            yield undefined("nc1", "All classes have the same mean.")
+        count, random = len(layer.train), np.random.default_rng(layer.data.seed)
+        if math.isinf(real := nc1(layer, np.arange(count))):
+            yield from (
+                undefined(m.name, "All classes have the same mean.") for m in self.metrics[:2]
+            )
             return
-        kept = int((between >= NEGLIGIBLE_EIGENVALUE * between[0]).sum())
-        whitening = directions[:kept].T / xp.sqrt(between[:kept])
-
-        def within(block: slice) -> Array:
-            return (((rows[block] - means[layer.train_labels[block]]) @ whitening) ** 2).sum()
-
-        total = sum(backend.imap(within, backend.blocks(len(rows), 8 * rows.shape[1], 128)))
-        yield Value("nc1", float(total) / len(rows) / layer.classes)
+        yield Value("nc1", real)
+        # The median, because a shuffle whose means nearly coincide gives a huge value.
+        shuffled = np.median([nc1(layer, random.permutation(count)) for _ in range(SHUFFLES)])
+        if math.isfinite(shuffled):
+            yield Value("nc1_shuffled", shuffled)
+        if 0 < shuffled < math.inf:
+            yield Value("nc1_ratio", real / shuffled)
+        else:
+            yield undefined("nc1_ratio", "With shuffled labels, NC1 is 0 or undefined.")

@@ -6,12 +6,8 @@ from dataclasses import dataclass
 from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.neighbours import nearest, vote
 from layerscope.numerics.scaling import centring
-from layerscope.probes.base import (
-    Measured,
-    Probe,
-    accuracy,
-    accuracy_metric,
-)
+from layerscope.probes.base import Measured, Probe, score_metrics
+from layerscope.probes.scores import classified
 from layerscope.probes.study import Layer
 
 NEIGHBOURS = 20
@@ -37,13 +33,10 @@ def _on_sphere(backend: Backend, rows: Array) -> Array:
 class CosineKnn(Probe):
     """The nearest training rows by cosine vote, each weighted by its similarity."""
 
-    metrics = (
-        accuracy_metric(
-            "cosine_knn_accuracy",
-            "cos-kNN",
-            "cosine 20-NN",
-            "The 20 most similar training rows vote.",
-        ),
+    metrics = tuple(
+        score_metrics(
+            "cosine_knn", "cos-kNN", "cosine 20-NN", "The 20 most similar training rows vote."
+        )
     )
     needs = ("classes",)
 
@@ -61,4 +54,4 @@ class CosineKnn(Probe):
             similarity[directed] = 1 - found.distances**2 / 2
         weights = xp.exp(similarity / TEMPERATURE)
         predicted = vote(backend, layer.train_labels[indices], layer.classes, weights)
-        yield from accuracy("cosine_knn_accuracy", predicted, layer)
+        yield from classified(layer, "cosine_knn", layer.backend.to_host(predicted))

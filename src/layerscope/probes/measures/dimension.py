@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from layerscope.metrics import Metric
+from layerscope.numerics.neighbours import nearest
 from layerscope.numerics.spectra import eigenvalues, scatter_matrix
 from layerscope.probes.base import (
     Measured,
@@ -17,6 +18,69 @@ from layerscope.probes.study import Layer
 
 KEPT_RATIOS = 0.9
 LARGEST_SPECTRUM = 16_384
+NEIGHBOURHOOD = 8
+# Shares of rows that, by chance alone, have a neighbour near enough to pass for a copy.
+CHANCES = (0, 0.002, 0.01, 0.05)
+FARTHEST_COPY = 0.25  # of a neighbourhood's radius
+CROWD_GAP = 10
+LOCAL_MARGIN = 3  # A dimension that is read from one neighbourhood is rough.
+
+
+def _inverse_dimensions(distances: np.ndarray) -> np.ndarray:
+    """Twice the neighbours lie 2^(1/d) times as far, whether or not the nearest are copies."""
+    inner, radius = distances[:, NEIGHBOURHOOD // 2 - 1], distances[:, -1]
+    return np.log2(np.divide(radius, inner, out=np.full(len(inner), np.nan), where=inner > 0))
+
+
+def _typical(inverse_dimensions: np.ndarray) -> float:
+    known = inverse_dimensions[inverse_dimensions > 0]
+    return float(np.median(known)) if len(known) else 0.0
+
+
+def _copies(indices: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """Mark the neighbours that are too near for chance, if there are too many for chance."""
+    inverse, radius = _inverse_dimensions(distances), distances[:, -1]
+    usual = _typical(inverse)
+
+    def reach(chance: float, inverse_dimension: np.ndarray | float) -> np.ndarray:
+        share = (chance / (NEIGHBOURHOOD - 1)) ** np.clip(inverse_dimension, 0.01, 1)
+        return radius * np.minimum(share, FARTHEST_COPY)
+
+    # Close pairs are no evidence where the data may be of a lower dimension than usual.
+    # The farthest neighbour tells, since it is the least likely to be a copy.
+    local = np.fmax(LOCAL_MARGIN * inverse[indices[:, -1]], usual)
+    copies, explained = np.zeros(distances.shape, bool), 0
+    for chance in CHANCES:
+        count = int((distances[:, 0] <= reach(chance, local)).sum())
+        if count - explained > 6 + max(3 * chance, 0.005) * len(distances):
+            copies, explained = distances <= reach(chance, usual)[:, None], count
+    return copies
+
+
+def _crowded(distances: np.ndarray) -> np.ndarray:
+    """Mark the rows with so many near-copies that these fill their whole neighbourhood."""
+    inverse, radius = _inverse_dimensions(distances), distances[:, -1]
+    ordered = np.sort(radius[radius > 0])
+    ordered = ordered[: len(ordered) // 2 + 1]
+    below_a_gap = ordered[:-1][ordered[1:] > CROWD_GAP * ordered[:-1]]
+    crowded = (radius > 0) & (radius <= below_a_gap.max(initial=0))
+    # Noise has as many dimensions as the data or more. A dense part with fewer is structure.
+    return crowded & (_typical(inverse[crowded]) <= 1.5 * _typical(inverse[~crowded]))
+
+
+def distances_without_copies(layer: Layer) -> np.ndarray:
+    """Return each row's two nearest distances, once copies and near-copies are taken out."""
+    backend = layer.backend
+    indices, distances = (backend.to_host(a[:, :NEIGHBOURHOOD]) for a in layer.train_neighbours)
+    if distances.shape[1] < NEIGHBOURHOOD:
+        return distances[:, :2]
+    is_earlier = indices < np.arange(len(indices))[:, None]
+    repeats = (_copies(indices, distances) & is_earlier).any(axis=1)
+    kept = np.flatnonzero(~(repeats | _crowded(distances)))
+    if len(kept) < 3 or len(kept) == len(distances):
+        return distances[kept, :2]
+    rows = layer.train[backend.asarray(kept)]
+    return backend.to_host(nearest(backend, rows, None, 2, layer.scaling).distances)
 
 
 def twonn_dimension(distances: np.ndarray) -> Value:
@@ -24,7 +88,9 @@ def twonn_dimension(distances: np.ndarray) -> Value:
     distances = distances[distances[:, 0] > 0]
     kept = int(KEPT_RATIOS * len(distances))
     if distances.shape[1] < 2 or kept < 2:
-        return undefined("twonn_dimension", "Fewer than three training rows have no duplicate.")
+        return undefined(
+            "twonn_dimension", "Fewer than three training rows are left without copies."
+        )
     log_ratio = np.log(np.sort(distances[:, 1] / distances[:, 0])[:kept])
     if log_ratio[-1] < 1e-12:
         return undefined("twonn_dimension", "Rows are as far from two neighbours, as on a grid.")
@@ -53,11 +119,12 @@ class Dimension(Probe):
         ),
         Metric("participation_ratio", "Participation ratio", ".1f", headline=False),
     )
-    train_neighbours = 2
+    version = 2
+    train_neighbours = NEIGHBOURHOOD
 
     def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, rows, mean = layer.backend, layer.train, layer.scaling.centre
-        yield twonn_dimension(backend.to_host(layer.train_neighbours.distances[:, :2]))
+        yield twonn_dimension(distances_without_copies(layer))
         if min(rows.shape) > LARGEST_SPECTRUM:
             reason = f"There are over {LARGEST_SPECTRUM:,} of both rows and features. Set max_rows."
             yield from (undefined(metric, reason) for metric in ("rankme", "participation_ratio"))
@@ -76,7 +143,7 @@ class Dimension(Probe):
             yield undefined("rankme", "All features are zero.")
 
         # Σλ is the trace and Σλ² the squared Frobenius norm, so no eigenvalues are needed.
-        if (total := float(centred.trace())) > 0:
+        if (total := float(centred.trace())) > 0 and layer.scaling.factor.any():
             yield Value("participation_ratio", 1 / float(((centred / total) ** 2).sum()))
         else:
             yield undefined("participation_ratio", "All training rows are the same.")

@@ -1,32 +1,42 @@
-"""The test accuracy of the nearest training row, on standardised features."""
+"""What the nearest training rows predict, on standardised features."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
-from layerscope.probes.base import (
-    Measured,
-    Probe,
-    accuracy,
-    accuracy_metric,
-)
-from layerscope.probes.study import Layer
+from layerscope.probes.base import Measured, Probe, score_metrics
+from layerscope.probes.scores import classified, scored
+from layerscope.probes.study import Layer, ProbeInput
+from layerscope.probes.targets import CLASSES, VALUES
+
+# One neighbour's value carries its own noise, which would double the error.
+AVERAGED = 10
 
 
-@dataclass(frozen=True)
 class Knn(Probe):
-    """The nearest training row gives the answer."""
+    """A row takes the class of its nearest training row, or the mean value of its ten nearest."""
 
+    needs = (CLASSES, VALUES)
     metrics = (
-        accuracy_metric(
-            "nn_accuracy",
-            "1-NN",
-            "1-NN",
-            "Each test row takes the class of its nearest training row.",
+        *score_metrics(
+            "nn", "1-NN", "1-NN", "Each test row takes the class of its nearest training row."
+        ),
+        *score_metrics(
+            "nn",
+            "10-NN",
+            "10-NN",
+            "Each test row takes the mean of its 10 nearest training rows.",
+            ["r2"],
         ),
     )
-    needs = ("classes",)
-    test_neighbours = 1
+
+    def neighbours(self, data: ProbeInput) -> dict[str, int]:
+        return {"test": AVERAGED if data.labels.kind == VALUES else 1}
 
     def measure(self, layer: Layer) -> Iterator[Measured]:
-        nearest = layer.test_neighbours.indices[:, 0]
-        yield from accuracy("nn_accuracy", layer.train_labels[nearest], layer)
+        labels, nearest = (
+            layer.data.labels,
+            layer.backend.to_host(layer.test_neighbours.indices[:, :AVERAGED]),
+        )
+        if labels.kind == VALUES:
+            yield from scored(layer, "nn", "r2", labels.train[nearest].mean(axis=1))
+        else:
+            yield from classified(layer, "nn", labels.train[nearest[:, 0]])

@@ -29,7 +29,6 @@ ERROR = Metric(
     higher_is_better=False,
     title="16 kernel components",
     at=HEADLINE_D,
-    is_score=True,
 )
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from numbers import Real
 from typing import Self
 
 import numpy as np
@@ -11,14 +10,8 @@ from layerscope.errors import LayerscopeError
 from layerscope.numerics.scaling import standardisation
 from layerscope.numerics.svm import fit_svm, predict_svm
 from layerscope.options import Options
-from layerscope.probes.base import (
-    Measured,
-    Note,
-    Probe,
-    Value,
-    accuracy,
-    accuracy_metric,
-)
+from layerscope.probes.base import Measured, Note, Probe, Value, check_penalty, score_metrics
+from layerscope.probes.scores import classified
 from layerscope.probes.study import Layer, ProbeInput
 from layerscope.splits import stratified_split
 
@@ -33,26 +26,22 @@ class Svm(Probe):
 
     c: float | str = 1.0
 
-    metrics = (
-        accuracy_metric(
-            "svm_accuracy",
-            "SVM",
-            "Gaussian SVM",
-            "A strong non-linear classifier is fitted on the layer.",
-        ),
+    metrics = tuple(
+        score_metrics(
+            "svm", "SVM", "Gaussian SVM", "A strong non-linear classifier is fitted on the layer."
+        )
     )
     needs = ("classes",)
 
     def __post_init__(self) -> None:
-        if self.c != "auto" and not (isinstance(self.c, Real) and 0 < float(self.c) < np.inf):
-            raise LayerscopeError(f"svm_c must be a positive number or 'auto', not {self.c!r}.")
+        check_penalty("svm_c", self.c)
 
     @classmethod
     def configured(cls, options: Options) -> Self:
         return cls(options.svm_c)
 
     def check(self, data: ProbeInput) -> None:
-        rows, classes = len(data.labels.train), len(data.labels.classes)
+        rows, classes = len(data.labels.train), len(data.labels.names)
         if classes > MAX_CLASSES:
             raise LayerscopeError(f"`svm` takes up to {MAX_CLASSES:,} classes, not {classes:,}.")
         if 8 * rows * classes > data.backend.memory_bytes():
@@ -69,15 +58,20 @@ class Svm(Probe):
         svm = fit_svm(layer.backend, layer.train, layer.data.labels.train, layer.scaling, c)
         if not svm.converged:
             yield Note(f"The SVM of layer {layer.name!r} stopped short of its tolerance.")
-        yield from accuracy("svm_accuracy", predict_svm(layer.backend, svm, layer.test), layer)
+        yield from classified(
+            layer, "svm", layer.backend.to_host(predict_svm(layer.backend, svm, layer.test))
+        )
         yield Value("svm_support_vectors", len(svm.vectors))
 
 
 def _choose_c(data: ProbeInput) -> tuple[float, str]:
     backend, labels, middle = data.backend, data.labels.train, len(data.names) // 2
-    fitting = max(round(len(labels) * (1 - HELD_OUT)), len(data.labels.classes))
+    fitting = max(round(len(labels) * (1 - HELD_OUT)), len(data.labels.names))
     fit, held = stratified_split(labels, [fitting], data.seed)
-    if not len(held):
+    if data.groups:
+        is_held = data.folds(round(1 / HELD_OUT)) == 0
+        fit, held = np.flatnonzero(~is_held), np.flatnonzero(is_held)
+    if not len(held) or len(np.unique(labels[fit])) < len(data.labels.names):
         return 1.0, "The SVM uses C = 1: no training row could be held out to pick it."
     rows = data.rows("train", middle)
     fit_rows, held_rows = rows[backend.asarray(fit)], rows[backend.asarray(held)]

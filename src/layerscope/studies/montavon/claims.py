@@ -1,15 +1,20 @@
 """Verdicts M1 to M4, on the claims of Montavon, Braun and Müller (2010)."""
 
+import math
 from collections.abc import Iterator
 
+from layerscope.reports.statistics import Estimate
 from layerscope.reports.verdicts import (
     Check,
+    Comparison,
     Verdict,
+    best,
     clearly_above,
     clearly_below,
-    compared,
     judge,
     needs,
+    unless_contradicted,
+    worst,
 )
 from layerscope.studies.montavon.cohorts import NETWORKS, TRAININGS, Cohort
 
@@ -42,7 +47,7 @@ def verdicts(cohort: Cohort) -> list[Verdict]:
         judge(
             "M4",
             "The CNN and PMLP postpone discrimination.",
-            "Layer 1's share of the whole fall in e(16) is largest for the MLP.",
+            "Layer 1's share of the whole fall in e(16) is clearly largest for the MLP.",
             _postpones(cohort),
         ),
     ]
@@ -52,20 +57,20 @@ def _missing(network: str, training: str) -> Check:
     return needs(f"e(16) at every layer of the {NETWORKS[network]} ({TRAININGS[training]})")
 
 
-def _improves(cohort: Cohort) -> Iterator[Check]:
+def _improves(cohort: Cohort) -> Iterator[Check | Comparison]:
     for network, name in NETWORKS.items():
         if not (e := cohort.errors(network, "target")):
             yield _missing(network, "target")
             continue
-        worst = max(
-            range(1, len(e)), key=lambda i: e[i].mean - e[i - 1].mean - e[i].noise(e[i - 1])
+        steps = (
+            clearly_below(f"{name}, worst step, layer {i}:", e[i], "before:", e[i - 1])
+            for i in range(1, len(e))
         )
-        step = compared(f"{name}, worst step, layer {worst}:", e[worst], "before:", e[worst - 1])
-        yield Check(not e[worst].clearly_above(e[worst - 1]), step)
+        yield unless_contradicted(worst(steps))
         yield clearly_below(f"{name}, last layer:", e[-1], "input:", e[0])
 
 
-def _structure_helps(cohort: Cohort) -> Iterator[Check]:
+def _structure_helps(cohort: Cohort) -> Iterator[Check | Comparison]:
     for network in STRUCTURED:
         if e := cohort.errors(network, "none"):
             yield clearly_below(f"{NETWORKS[network]}, layer 1:", e[1], "input:", e[0])
@@ -77,11 +82,13 @@ def _structure_helps(cohort: Cohort) -> Iterator[Check]:
         yield _missing("mlp", "none")
 
 
-def _transfers(cohort: Cohort) -> Iterator[Check]:
+def _transfers(cohort: Cohort) -> Iterator[Check | Comparison]:
     for network in STRUCTURED:
         if e := cohort.errors(network, "alternate"):
-            best = min(range(1, LAST_HIDDEN + 1), key=lambda layer: e[layer].mean)
-            yield clearly_below(f"{NETWORKS[network]}, layer {best}:", e[best], "input:", e[0])
+            yield best(
+                clearly_below(f"{NETWORKS[network]}, layer {i}:", e[i], "input:", e[0])
+                for i in range(1, LAST_HIDDEN + 1)
+            )
         else:
             yield _missing(network, "alternate")
     trained, untrained = cohort.errors("mlp", "alternate"), cohort.errors("mlp", "none")
@@ -93,19 +100,29 @@ def _transfers(cohort: Cohort) -> Iterator[Check]:
         yield _missing("mlp", "none" if trained else "alternate")
 
 
-def _postpones(cohort: Cohort) -> Iterator[Check]:
+def _first_share(e: list[Estimate]) -> tuple[float, float]:
+    """Return layer 1's share of the whole fall, and its standard error to first order."""
+    fall = e[0].mean - e[-1].mean
+    share = (e[0].mean - e[1].mean) / fall
+    return share, math.hypot((1 - share) * e[0].error, e[1].error, share * e[-1].error) / fall
+
+
+def _postpones(cohort: Cohort) -> Iterator[Check | Comparison]:
     shares = {}
     for network, name in NETWORKS.items():
         if not (e := cohort.errors(network, "target")):
             yield _missing(network, "target")
-        elif e[-1].mean >= e[0].mean:
-            yield needs(f"a fall in the {name}'s e(16), which goes from {e[0]} to {e[-1]}")
+        elif e[0].clearly_above(e[-1]):
+            shares[network] = _first_share(e)
         else:
-            shares[network] = (e[0].mean - e[1].mean) / (e[0].mean - e[-1].mean)
+            numbers = f"The {name}'s e(16) goes from {e[0]} to {e[-1]}, which is no clear fall."
+            yield Check("cannot tell", numbers)
     for network in STRUCTURED:
         if network in shares and "mlp" in shares:
-            yield Check(
-                shares["mlp"] > shares[network],
-                f"Layer 1 makes {shares['mlp']:.0%} of the MLP's fall, and "
-                f"{shares[network]:.0%} of the {NETWORKS[network]}'s.",
+            (plain, error), (share, other_error) = shares["mlp"], shares[network]
+            yield Comparison(
+                plain - share,
+                math.hypot(error, other_error),
+                f"Layer 1 makes {plain:.0%} of the MLP's fall, and {share:.0%} of the "
+                f"{NETWORKS[network]}'s",
             )

@@ -6,7 +6,6 @@ import numpy as np
 
 from layerscope.probes.measures.kpca import ERROR
 from layerscope.profile import Profile
-from layerscope.reports.findings import scored_rows
 from layerscope.reports.grouping import (
     differing_only_in,
     grouped,
@@ -45,7 +44,7 @@ class Cohort:
         """Return e(16) from the input to the last layer, or nothing if a layer lacks it."""
         seeds = [s for s in self.probed(network, training) if np.isfinite(s.values(ERROR)).all()]
         by_layer = zip(*(seed.values(ERROR) for seed in seeds), strict=True)
-        return [Estimate.of(errors, scored_rows(seeds[0], ERROR)) for errors in by_layer]
+        return [Estimate.of(errors, seeds[0].values("kpca_test_rows").min()) for errors in by_layer]
 
 
 def cohorts_of(runs: Iterable[Run]) -> list[Cohort]:
