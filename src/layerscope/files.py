@@ -77,6 +77,14 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_if_whole(path: Path) -> dict[str, Any]:
+    """For an index that its stage writes again: a missing or damaged one is empty."""
+    try:
+        return read_json(path)
+    except (FileNotFoundError, json.JSONDecodeError, UnicodeDecodeError):
+        return {}
+
+
 def check_format(version: int | str, path: Path) -> None:
     if int(version) > NEWEST_FORMAT:
         raise NewerFormatError(

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 
 # The folders of a Unix or Windows path that stands on its own, and not within a URL or a word.
-_FOLDER = r"""(?:[^/\\'"\n]|(?<=\w)'(?=\w))+[/\\]+"""
-_FOLDERS = re.compile(rf"""(?<![^\s'"(\[=])(?:[A-Za-z]:)?[/\\](?:{_FOLDER})+""")
+_FOLDER = r"""(?!\s)(?:[^/\\'"`\n]|(?<=\w)'(?=\w))+[/\\]+"""
+_FOLDERS = re.compile(rf"""(?<![\w/\\.~)\]])(?:file://|[A-Za-z]:)?[/\\](?:{_FOLDER})+""")
 
 
 def without_folders(text: str) -> str:

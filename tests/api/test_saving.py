@@ -78,6 +78,9 @@ def test_a_page_names_files_without_their_place(tmp_path):
         (r"C:\Users\a\nets.py:build", "nets.py:build"),
         ("No such file: '/srv/a/best.pt' or \"/srv/b.pt\"", "No such file: 'best.pt' or \"b.pt\""),
         ("timm:hf-hub:timm/resnet18 at https://host/a/b, k/K", None),
+        ("not found:/home/a/x.pt, `/home/a/y`", "not found:x.pt, `y`"),
+        ("<file:///home/a/x.pt>", "<x.pt>"),
+        ("shape 3 / 4 is not H/W", None),
     ],
 )
 def test_messages_lose_their_folders(text, expected):

@@ -163,6 +163,106 @@ def test_force_recomputes_a_model_whose_change_cannot_be_seen(assembled):
     assert stored_features(assembled) == pytest.approx(before + 1)
 
 
+SHARING = """
+import config, torch
+torch.library.define("mine::op", "(Tensor x) -> Tensor")
+net = torch.nn.Conv2d(1, config.WIDTH, 1)
+
+def wide():
+    config.WIDTH *= 2
+    return torch.nn.Conv2d(1, config.WIDTH, 1)
+"""
+
+
+def test_no_model_sees_what_another_left_behind(project):
+    for folder, width in {"a": 3, "b": 5}.items():
+        (project.folder / folder).mkdir()
+        (project.folder / folder / "config.py").write_text(f"WIDTH = {width}")
+        (project.folder / folder / "net.py").write_text(SHARING)
+    specs = {"wide": "a/net.py:wide", "b": "b/net.py:net", "a": "a/net.py:net"}
+    project.edit("studies", [])
+    project.edit("models", {name: {"model": s, "data": "stripes"} for name, s in specs.items()})
+    project.inline("check", "data", "sweep", "train", "features")
+    stored = (layerscope.load_features(f"models/{name}", project.folder) for name in specs)
+    assert [rows.shape[1] for each in stored for rows in each.test.values()] == [6, 5, 3]
+    before = project.json("results/stamps/features.json")
+    project.inline("check")
+    assert project.json("results/stamps/features.json") == before
+
+
+def test_weights_that_change_during_a_run_are_not_stored_as_the_old_ones(assembled):
+    assembled.inline("check", "data", "sweep", "train")
+    save_weight(assembled.folder, 2.0)
+    with pytest.raises(layerscope.LayerscopeError, match="models/net has changed since the run"):
+        assembled.inline("features")
+
+
+def test_a_temporary_copy_that_lacks_a_new_checkpoint_is_refused(assembled, tmp_path):
+    assembled.inline("check", "data", "sweep", "train", "features")
+    real = shutil.copytree(assembled.folder, tmp_path / "real")
+    (assembled.folder / "best.safetensors").unlink()
+    assembled.variables["DVC_ROOT"] = str(real)
+    assert "Its stored features are used" in assembled.inline("check")
+    save_weight(real, 2.0)
+    with pytest.raises(layerscope.LayerscopeError, match="lacks the files that git ignores"):
+        assembled.inline("check")
+
+
+def test_a_colleague_keeps_a_model_whatever_its_builder_says_of_a_missing_file(project):
+    builder = "def last():\n    net = build()\n    net.load_state_dict(load(glob('*.pt')[-1]))\n"
+    imports = "from glob import glob\nfrom torch import load\n"
+    (project.folder / "mine.py").write_text(f"{imports}{MODEL}{builder}    return net\n")
+    project.edit("studies", [])
+    project.edit("models", {"net": {"model": "mine:last", "data": "stripes"}})
+    project.inline("check", "data", "sweep", "train", "features")
+    (project.folder / "mine.pt").unlink()
+    assert re.search("IndexError.*Its stored features are used", project.inline("check"))
+    for index in ("data/prepared/index.json", "results/features/index.json"):
+        (project.folder / index).write_text('{"for')
+    assert "The run goes on without it" in project.inline("check")
+
+
+def test_an_option_reaches_its_stage_from_either_section(project):
+    def stamps():
+        project.inline("check")
+        return [project.json(f"results/stamps/{stage}.json") for stage in ("features", "probes")]
+
+    first = stamps()
+    project.edit("models.<mine>.probes", ["knn"])
+    second = stamps()
+    assert (first[0] == second[0], first[1] == second[1]) == (True, False)
+    project.edit("probes", {"max_rows": 30})
+    assert stamps()[0] != second[0]
+
+
+LATE_PROBE = """
+from layerscope.probes import Probe, Value
+
+class Late(Probe):
+    def measure(self, layer):
+        from helper import DIVISOR
+        yield Value("share", 1 / DIVISOR)
+"""
+
+
+def test_the_report_follows_a_probe_that_changes_raises_and_goes(project):
+    def reported(divisor):
+        (project.folder / "helper.py").write_text(f"DIVISOR = {divisor}")
+        project.inline()
+        return pd.read_csv(project.folder / "reports/runs.csv").iloc[0]
+
+    (project.folder / "late.py").write_text(LATE_PROBE)
+    project.edit("studies", [])
+    project.edit("probes", {"models": ["late:Late"]})
+    assert (reported(1)["last_share"], reported(4.0)["last_share"]) == (1, 0.25)
+    assert "last_share" not in reported("False")
+    page = project.folder / "reports/report.html"
+    assert "raised ZeroDivisionError in late.py, line 7" in page.read_text()
+    project.edit("probes", {"models": []})
+    assert "last_share" not in reported(1)
+    assert "ZeroDivisionError" not in page.read_text()
+
+
 def test_a_broken_model_costs_only_its_own_section(project):
     broken = """
 def nan():
@@ -172,16 +272,18 @@ def nan():
 
 def raising():
     raise RuntimeError(f"cannot use {__file__}")
+
+def crashing():
+    __import__("os")._exit(9)
 """
     (project.folder / "mine.py").write_text(MODEL + broken)
-    models = {
-        name: {"model": f"mine:{name}", "data": "stripes"} for name in ("nan", "raising", "build")
-    }
+    names = "nan", "raising", "crashing", "build"
+    models = {name: {"model": f"mine:{name}", "data": "stripes"} for name in names}
     project.edit("models", models)
     project.edit("studies", [])
     project.inline()
     runs = pd.read_csv(project.folder / "reports/runs.csv", index_col="run")
-    assert list(runs["status"]) == ["failed", "failed", "complete"]
+    assert list(runs["status"]) == ["failed", "failed", "failed", "complete"]
     assert "NaN" in runs.loc["models/nan", "reason"]
     assert runs.loc["models/raising", "reason"].endswith("in mine.py, line 11: cannot use mine.py.")
     assert "cannot use mine.py" in (project.folder / "reports/report.html").read_text()

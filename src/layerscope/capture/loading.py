@@ -132,8 +132,9 @@ def _no_download(spec: str, error: Exception) -> LayerscopeError:
 
 
 def _from_function(spec: str) -> LoadedModel:
-    build = import_callable(spec, "function")
-    # Weights that the function leaves random are then the same in every run.
+    # Weights that the module or the function leaves random are then the same in every run.
+    with seeded(0):
+        build = import_callable(spec, "function")
     with seeded(0):
         built = build if isinstance(build, nn.Module) else build()
     network, preprocess = built if isinstance(built, tuple) and len(built) == 2 else (built, None)

@@ -10,7 +10,7 @@ import psutil
 
 from layerscope.console import progress, say
 from layerscope.datasets.sources import Source
-from layerscope.errors import LayerscopeError
+from layerscope.errors import LayerscopeError, ModelError
 from layerscope.feature_files import write_features
 from layerscope.files import (
     FEATURES,
@@ -22,8 +22,10 @@ from layerscope.files import (
     file_digest,
     write_json,
 )
+from layerscope.options import Options
 from layerscope.pipeline import models
 from layerscope.pipeline.fingerprints import version_key
+from layerscope.pipeline.isolation import isolated
 from layerscope.pipeline.outcomes import machine, read_outcome, write_failure
 from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import TRAINING_STAGES, Params
@@ -38,9 +40,10 @@ NETWORK_BATCH_SIZE = 128
 def store_features(params: Params) -> None:
     store, own = Store.of("features"), models.model_trials(params)
     for name, trial in own.items():
+        model = params.models[name]
         if store.find(trial.fingerprint) and (
             "retry" in read_outcome(trial)
-            or (_is_forced() and models.can_build(params.models[name]))
+            or (_is_forced() and isolated(models.can_build, model.model, model.weights))
         ):
             store.forget(trial.fingerprint)
     work = {t.fingerprint: (t.fingerprint, partial(_of_model, t, params)) for t in own.values()}
@@ -99,19 +102,29 @@ def _of_network(trial: Trial, params: Params, result: Path) -> None:
 
 
 def _of_model(trial: Trial, params: Params, result: Path) -> None:
-    name, source = models.model_name(trial), analysed(trial)
-    options = params.options(OWN_MODEL, name)
-    provenance = _start(options.device)
+    name = models.model_name(trial)
+    given = params.models[name].model, models.model_origins()[name]
     try:
-        captured = models.own_features(models.load(params.models[name]), source, options)
-        files = [result / FEATURES, result / UNTRAINED][: 1 + options.baseline]
-        for file in files:
-            write_features(file, next(captured))
-    except LayerscopeError as error:
+        isolated(_extract, trial, *given, params.options(OWN_MODEL, name), result)
+    except ModelError as error:
         say(f"{trial.name}: {error}")
         write_failure(result, str(error))
-        return
-    if changed := models.changed_files(models.model_origins()[name]):
+
+
+def _extract(
+    trial: Trial, spec: str, origin: models.Origin, options: Options, result: Path
+) -> None:
+    source, provenance = analysed(trial), _start(options.device)
+    files = [result / FEATURES, result / UNTRAINED][: 1 + options.baseline]
+    try:
+        loaded = models.load(spec, origin.get("file"))
+        changed = [trial.name] if models.has_other_weights(loaded, spec, origin) else []
+        captured = models.own_features(loaded, source, options)
+        for file in [] if changed else files:
+            write_features(file, next(captured))
+    except LayerscopeError as error:
+        raise ModelError(str(error)) from error
+    if changed := models.changed_files(origin) + changed:
         raise LayerscopeError(f"{changed[0]} has changed since the run began. Run it again.")
     outcome = {"status": "complete", "reason": "", "scores": {}, "curves": {}}
     write_json(result / OUTCOME, outcome | {"features": digest(list(map(file_digest, files)))})

@@ -1,28 +1,34 @@
 """The user's models in params.yaml: what each is made of, and its trial."""
 
 import hashlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from traceback import extract_tb
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from layerscope.console import say
+from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.sources import Source
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.feature_files import Features
-from layerscope.files import digest
+from layerscope.files import digest, read_if_whole
 from layerscope.options import CAPTURE, Options
 from layerscope.pipeline.fingerprints import content_digest
-from layerscope.pipeline.paths import INDEX, RESULTS, users_path
+from layerscope.pipeline.isolation import isolated
+from layerscope.pipeline.paths import INDEX, RESULTS, root, users_path
 from layerscope.pipeline.prepared import prepare, read_prepared
 from layerscope.pipeline.schema import Model, Params
 from layerscope.pipeline.stamps import read_stamp
-from layerscope.pipeline.trials import read_index
 from layerscope.pipeline.watching import is_users, watching
 from layerscope.privacy import without_folders
 from layerscope.probes.choosing import chosen_probes
+from layerscope.probes.run import run_probes
 from layerscope.runs import OWN_MODEL, Trial
 
 TRIAL_ROWS = 4
@@ -32,48 +38,92 @@ CAPTURE_VERSION = 1
 Origin = dict[str, Any]
 
 
+class Tried(NamedTuple):
+    origin: Origin
+    failure: LayerscopeError | None
+    lacks_something: bool = False
+
+
 def model_origin(name: str, params: Params, data: dict[str, Any]) -> Origin:
     """Build the model, run it on a few images, and return the hashes of all that made it.
 
     The weights are hashed as built, so it does not matter where they came from.
     """
     model, options = params.models[name], params.options(OWN_MODEL, name)
-    source = Source.of(prepare(model.data, data))
-    source.train.rows, source.test.rows = source.train.rows[:TRIAL_ROWS], source.test.rows[:1]
-    origin: Origin = {"model": digest(model.model), "file": model.weights}
-    failure = None
-    with watching(model.model) as files:
+    prepare(model.data, data)
+    given = model.model, model.weights, read_prepared()[model.data].path, options
+
+    def tried_in(folder: Path) -> Tried:
         try:
-            loaded = load(model)
+            return isolated(_try_model, folder, *given)
+        except ModelError as error:
+            return Tried({"model": digest(model.model), "file": model.weights, "read": {}}, error)
+
+    origin, failure, lacks_something = tried_in(Path.cwd())
+    if not failure:
+        return origin
+    stored = _stored_origin(name, model)
+    if stored and not all(Path(file).exists() for file in stored.get("read", ())):
+        lacks_something = True
+    if lacks_something and root() != Path.cwd().resolve():
+        there = tried_in(root())
+        if not there.failure and there.origin != stored:
+            raise LayerscopeError(
+                f"models.{name}: {failure} The copy that `dvc exp` runs in lacks the files that "
+                "git ignores. Give the file as `weights`, or run without --temp and --queue."
+            )
+    if lacks_something and stored:
+        say(f"models.{name}: {failure} Its stored features are used.")
+        if "code" in stored:
+            say("Release 0.1 stored them, so a change to the model's code since cannot be seen.")
+        return stored
+    if not isinstance(failure, ModelError):
+        raise LayerscopeError(f"models.{name}: {failure}")
+    say(f"models.{name}: {failure} The run goes on without it.")
+    return origin
+
+
+def _try_model(folder: Path, spec: str, weights: str | None, data: Path, options: Options) -> Tried:
+    os.chdir(folder)
+    source = Source.of(ImageSet.load(data))
+    source.train.rows, source.test.rows = source.train.rows[:TRIAL_ROWS], source.test.rows[:1]
+    origin: Origin = {"model": digest(spec), "file": weights}
+    failure = None
+    with watching(spec) as files:
+        try:
+            loaded = load(spec, weights)
             origin["weights"] = _weights_digest(loaded.network)
             list(own_features(loaded, source, replace(options, device="cpu", verbose=False)))
         except LayerscopeError as error:
             failure = error
-    if failure and _lacks_a_file(failure) and (stored := _stored_origin(name, model)):
-        say(f"models.{name}: {failure} Its stored features are used.")
-        return stored
-    if failure and not isinstance(failure, ModelError):
-        raise LayerscopeError(f"models.{name}: {failure}") from failure
-    if failure:
-        say(f"models.{name}: {failure} The run goes on without it.")
     # The weights file is in the weights' hash already.
-    return origin | _hashes(files - {users_path(model.weights or "")})
+    origin |= _hashes(files - {users_path(weights or "")})
+    return Tried(origin, failure, _lacks_something(failure))
 
 
 def probe_origins(params: Params) -> dict[str, str]:
-    """Import each probe of the user's, and return the hash of its code."""
+    """Return the hash of the code of each probe of the user's."""
     lists = [params.options(study).probes for study in params.studies]
     lists += [params.options(OWN_MODEL, name).probes for name in params.models]
-    origins = {}
-    for spec in sorted({name for names in lists for name in names or () if ":" in name}):
-        with watching(spec) as files:
-            chosen_probes(Options(probes=[spec]))
-        origins[spec] = digest(_hashes(files))
-    return origins
+    specs = sorted({name for names in lists for name in names or () if ":" in name})
+    return {spec: isolated(_try_probe, spec) for spec in specs}
+
+
+def _try_probe(spec: str) -> str:
+    """It runs on noise, to show what it imports and reads as it measures."""
+    options = Options(probes=[spec], device="cpu")
+    noise = np.random.default_rng(0).normal(size=(2, 100, 8))
+    with watching(spec) as files:
+        with as_users_errors(f"The probe {spec}"):
+            chosen_probes(options)
+        # That a probe fails on noise says nothing about real features.
+        with suppress(Exception):
+            run_probes(Features({"a": noise[0], "b": noise[1]}, np.arange(100) % 2), options)
+    return digest(_hashes(files))
 
 
 @contextmanager
-def _as_model_errors() -> Iterator[None]:
+def as_users_errors(who: str = "The model") -> Iterator[None]:
     try:
         yield
     except LayerscopeError:
@@ -82,30 +132,37 @@ def _as_model_errors() -> Iterator[None]:
         frames = [f for f in extract_tb(error.__traceback__) if is_users(Path(f.filename))]
         place = f" in {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
         reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ModelError(f"The model raised {type(error).__name__}{place}: {reason}.") from error
+        raise ModelError(f"{who} raised {type(error).__name__}{place}: {reason}.") from error
 
 
-@_as_model_errors()
-def load(model: Model) -> Any:
+@as_users_errors()
+def load(spec: str, weights: str | None) -> Any:
     from layerscope.capture.loading import load_model
 
-    weights = users_path(model.weights) if model.weights else None
-    if weights and not weights.is_file():
-        raise LayerscopeError(f"{model.weights} does not exist.") from FileNotFoundError()
-    return load_model(model.model, weights)
+    if weights and not users_path(weights).is_file():
+        raise LayerscopeError(f"{weights} does not exist.") from FileNotFoundError()
+    return load_model(spec, users_path(weights) if weights else None)
 
 
-def can_build(model: Model) -> bool:
+def can_build(spec: str, weights: str | None) -> bool:
     """A colleague may have pulled the features, and not have the weights."""
     with suppress(LayerscopeError):
-        return bool(load(model))
+        return bool(load(spec, weights))
     return False
+
+
+def has_other_weights(loaded: Any, spec: str, origin: Origin) -> bool:
+    """A model whose every build differs has no weights that could have changed."""
+    now = _weights_digest(loaded.network)
+    if "read" not in origin or now == origin.get("weights", now):
+        return False
+    return now == _weights_digest(load(spec, origin["file"]).network)
 
 
 def own_features(loaded: Any, source: Source, options: Options) -> Iterator[Features]:
     from layerscope.capture.sources import source_features
 
-    with _as_model_errors():
+    with as_users_errors():
         yield from source_features(loaded, source, options)
 
 
@@ -139,15 +196,17 @@ def _weights_digest(network: Any) -> str:
     return total.hexdigest()[:16]
 
 
-def _lacks_a_file(error: BaseException | None) -> bool:
-    """Whether weights, a download or a library are not on this machine."""
+def _lacks_something(error: BaseException | None) -> bool:
+    """Whether weights, a download, a library or a GPU are not on this machine."""
     if error is None:
         return False
-    return isinstance(error, OSError | ModuleNotFoundError) or _lacks_a_file(error.__cause__)
+    wants_gpu = re.search("CUDA|NVIDIA", str(error)) is not None
+    lacks_file = isinstance(error, OSError | ModuleNotFoundError)
+    return wants_gpu or lacks_file or _lacks_something(error.__cause__)
 
 
 def _published() -> dict[str, Any]:
-    return read_index("features") if (RESULTS / "features" / INDEX).exists() else {}
+    return read_if_whole(RESULTS / "features" / INDEX)
 
 
 def _published_trial(name: str) -> dict[str, Any]:

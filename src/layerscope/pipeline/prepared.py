@@ -10,7 +10,7 @@ from layerscope.console import say
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.datasets.image_set import ImageSet
 from layerscope.errors import LayerscopeError
-from layerscope.files import read_json, write_json
+from layerscope.files import read_if_whole, write_json
 from layerscope.pipeline.fingerprints import content_digest
 from layerscope.pipeline.paths import INDEX, PREPARED, root, users_path
 from layerscope.pipeline.schema import DataEntry
@@ -59,8 +59,7 @@ def _read(path: Path) -> ImageSet | None:
 
 
 def read_prepared() -> dict[str, Prepared]:
-    index = PREPARED / INDEX
-    entries = read_json(index)["sets"] if index.exists() else []
+    entries = read_if_whole(PREPARED / INDEX).get("sets", ())
     return {entry["key"]: Prepared(**entry) for entry in entries}
 
 

@@ -1,6 +1,7 @@
 """Probing the stored features. Each probe's part is kept, so that none is run twice."""
 
 import json
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -17,13 +18,14 @@ from layerscope.files import FAILURE, FEATURES, UNTRAINED, digest, write_file, w
 from layerscope.options import Options
 from layerscope.pipeline.features import analysed
 from layerscope.pipeline.fingerprints import version_key
-from layerscope.pipeline.models import model_name
+from layerscope.pipeline.models import as_users_errors, model_name
 from layerscope.pipeline.outcomes import read_outcome
 from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import Params
 from layerscope.pipeline.stamps import read_stamp
 from layerscope.pipeline.store import Store
 from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
+from layerscope.privacy import without_folders
 from layerscope.probes import choosing
 from layerscope.probes.base import Measured
 from layerscope.profiling import profile_of
@@ -101,10 +103,12 @@ class ProbeJob:
         origins = {name: split.origin() for name, split in analysed(self.trial).splits.items()}
         try:
             features = (read_features(stored / file) for file in self.parts)
-            profile = profile_of(features, origins, self.options, known)
+            is_own = self.own_probes.keys() & set(self.names)
+            with as_users_errors("A probe") if is_own else nullcontext():
+                profile = profile_of(features, origins, self.options, known)
         except LayerscopeError as error:
             say(f"{self.trial.name}: {error} The run goes on without its probes.")
-            write_json(result / FAILURE, {"reason": str(error)})
+            write_json(result / FAILURE, {"reason": without_folders(str(error))})
             return
         for keys, measured in zip(self.parts.values(), known, strict=True):
             for at, found in measured.items():

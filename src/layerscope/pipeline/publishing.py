@@ -15,7 +15,7 @@ from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
 from layerscope.studies import STUDIES
 from layerscope.tracking import layout
 from layerscope.tracking.client import tracking_errors
-from layerscope.tracking.ledger import Ledger, content_of, is_deleted
+from layerscope.tracking.ledger import Ledger, Probed, content_of, is_deleted
 from layerscope.tracking.optuna_view import OptunaPlan
 from layerscope.tracking.reading import read_runs
 from layerscope.tracking.views import Views
@@ -33,7 +33,8 @@ def track_results(params: Params) -> None:
     listed, deleted = [], []
     with progress("Tracking", len(trials)) as advance:
         for trial in trials:
-            probed = probes.folder(key) if (key := of_trial.get(trial.fingerprint)) else None
+            key = of_trial.get(trial.fingerprint)
+            probed: Probed = probes.folder(key) if key else False
             plan = plans[trial.group] if trial.stage == "sweep" else None
             tracked = views.record(
                 trial, trial_folder(trial), plan, probed, params.probes.upload_images

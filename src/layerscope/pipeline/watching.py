@@ -14,48 +14,32 @@ import layerscope
 SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/share", "~/.cache")
 CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "NUMBA_CACHE_DIR", "TORCH_HOME", "XDG_CACHE_HOME")
 
-_listeners: list[list[tuple[Path, int]]] = []
-
 
 @contextmanager
 def watching(spec: str) -> Iterator[set[Path]]:
-    """Yield a set that has the files once the block ends, by an exception too.
+    """Yield a set that has the files once the block ends. Use it once, in an isolated process.
 
     Installed libraries do not count, except the package that `spec` (`module:name`) lies in.
     """
-    _listen()
     is_from_hub = spec.startswith(("torchvision:", "timm:"))
     package = "" if is_from_hub else spec.rpartition(":")[0].partition(".")[0]
     files: set[Path] = set()
     opened: list[tuple[Path, int]] = []
-    before = set(sys.modules)
-    _listeners.append(opened)
-    try:
-        yield files
-    finally:
-        _listeners.pop()
-        written = {path for path, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
-        files |= set(filter(is_users, {path for path, _ in opened} - written))
-        for name in set(sys.modules) - before:
-            file = getattr(sys.modules[name], "__dict__", {}).get("__file__")
-            if isinstance(file, str) and is_users(Path(file).absolute()):
-                files.add(Path(file).absolute())
-                # The next model may share this module, and must be seen to import it too.
-                del sys.modules[name]
-        for name, module in list(sys.modules.items()):
-            if name.partition(".")[0] == package and (file := vars(module).get("__file__")):
-                files.add(Path(file).absolute())
-
-
-@cache
-def _listen() -> None:
-    """An audit hook cannot be removed, so there is one for the life of the process."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _listeners and not isinstance(arguments[0], int):
-            _listeners[-1].append((Path(os.fsdecode(arguments[0])).absolute(), arguments[2]))
+        if event == "open" and not isinstance(arguments[0], int):
+            opened.append((Path(os.fsdecode(arguments[0])).absolute(), arguments[2]))
 
+    before = set(sys.modules)
     sys.addaudithook(hook)
+    yield files
+    written = {path for path, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
+    files |= set(filter(is_users, {path for path, _ in opened} - written))
+    for name, module in list(sys.modules.items()):
+        if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
+            path = Path(file).absolute()
+            if name.partition(".")[0] == package or (name not in before and is_users(path)):
+                files.add(path)
 
 
 def is_users(path: Path) -> bool:

@@ -2,8 +2,6 @@
 
 import multiprocessing
 import os
-import signal
-import threading
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import suppress
@@ -13,13 +11,13 @@ from typing import Any, Protocol
 
 from layerscope.files import read_json, remove, write_json
 from layerscope.numerics.backend import thread_limit
+from layerscope.pipeline.isolation import KILLED, follow_parent
 from layerscope.pipeline.outcomes import write_failure
 from layerscope.pipeline.plan import Job
 from layerscope.pipeline.schema import Compute
 from layerscope.pipeline.store import Store
 
 PROGRESS = "progress.json"
-KILLED = "its process was killed, perhaps for lack of memory"
 
 
 class Workers(Protocol):
@@ -82,21 +80,13 @@ class LocalWorkers:
 
 
 def _start(number: int, device: str, threads: int) -> None:
-    # The driver handles Ctrl-C. If it is killed outright, nothing may go on without it.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    follow_parent()
     for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ[variable] = str(threads)
     import torch
 
     if device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(number % torch.cuda.device_count())
-
-
-def _exit_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
 def _train(store: Store, job: Job, device: str, threads: int) -> None:

@@ -1,11 +1,13 @@
 """Refuse bad input before any work, and note what each stage depends on."""
 
+from layerscope.options import CAPTURE, PROBING
 from layerscope.pipeline.models import model_origin, probe_origins
 from layerscope.pipeline.paths import root
 from layerscope.pipeline.prepared import data_origin
 from layerscope.pipeline.safeguards import check_nothing_is_lost, keep_out_of_git
 from layerscope.pipeline.schema import Params
 from layerscope.pipeline.stamps import write_stamps
+from layerscope.runs import OWN_MODEL
 from layerscope.stages import run_stage
 from layerscope.tracking.location import check_reachable, optuna_uri, tracking_uri
 
@@ -23,8 +25,17 @@ def main(params: Params) -> None:
         name: model_origin(name, params, sets[model.data]) for name, model in params.models.items()
     }
     keep_out_of_git(params, [file for origin in models.values() for file in origin.get("read", ())])
-    probes = {"probes": probe_origins(params)}
-    write_stamps({"data": {"sets": sets}, "features": {"models": models}, "probes": probes})
+    # DVC watches `models` for one stage and `probes` for the next, but options cross between them.
+    options = {name: params.options(OWN_MODEL, name) for name in params.models}
+    captured = {name: each.chosen(CAPTURE) for name, each in options.items()}
+    probed = {name: each.chosen(PROBING) for name, each in options.items()}
+    write_stamps(
+        {
+            "data": {"sets": sets},
+            "features": {"models": models, "options": captured},
+            "probes": {"probes": probe_origins(params), "options": probed},
+        }
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import posixpath
 import socket
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import psutil
 from mlflow.entities import LifecycleStage, ViewType
@@ -27,6 +27,8 @@ OWNER = "layerscope.owner"  # the host and process that last wrote to an unfinis
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 MEASURED = ("images_per_second", "seconds", "peak_gpu_memory_bytes")
 SENT_UNCHANGED = (WEIGHTS, "metrics.csv", "profile.json", "report.html")
+# The folder of a trial's probe results, False if it gets none, or None if they are still to come.
+Probed = Path | Literal[False] | None
 
 
 def is_deleted(tracked: Tracked) -> bool:
@@ -92,11 +94,11 @@ class Ledger:
             self.live[trial.key] = self._open(trial)
         self._log_curves(self.live[trial.key], curves)
 
-    def record(self, trial: Trial, folder: Path, probed: Path | None, images: bool) -> Tracked:
-        """Log a finished trial, with its probes if they are given. The run may be a deleted one."""
+    def record(self, trial: Trial, folder: Path, probed: Probed, images: bool) -> Tracked:
+        """Log a finished trial, and return its run, which may be a deleted one."""
         self.live.pop(trial.key, None)
         outcome = digest(read_json(folder / OUTCOME))
-        probes = _probes_digest(trial, probed) if probed else None
+        probes = _probes_digest(trial, probed) if isinstance(probed, Path) else probed
         tracked = self._matching(self.runs[trial.key], outcome, probes)
         tracked = tracked or self._matching(self._refresh(trial.key), outcome, probes)
         if tracked and is_deleted(tracked):
@@ -161,11 +163,15 @@ class Ledger:
         return self.runs[key]
 
     @staticmethod
-    def _matching(runs: list[Tracked], outcome: str, probes: str | None) -> Tracked | None:
+    def _matching(
+        runs: list[Tracked], outcome: str, probes: str | Literal[False] | None
+    ) -> Tracked | None:
         """Metrics cannot be replaced, so other probe results need another run."""
         same = [run for run in runs if run.data.tags.get(layout.OUTCOME) == outcome]
         fitting = [
-            run for run in same if not probes or run.data.tags.get(layout.PROBES, probes) == probes
+            run
+            for run in same
+            if probes is None or run.data.tags.get(layout.PROBES, probes) == probes
         ]
         if fitting:
             return min(reversed(fitting), key=is_deleted)

@@ -10,7 +10,7 @@ from layerscope.console import say
 from layerscope.errors import LayerscopeError, without_credentials
 from layerscope.runs import Trial
 from layerscope.tracking.client import tracking_errors
-from layerscope.tracking.ledger import Ledger, is_deleted
+from layerscope.tracking.ledger import Ledger, Probed, is_deleted
 from layerscope.tracking.optuna_view import OptunaPlan, OptunaView, open_storage
 
 
@@ -25,7 +25,7 @@ class Views:
         trial: Trial,
         folder: Path,
         plan: OptunaPlan | None,
-        probed: Path | None = None,
+        probed: Probed = None,
         images: bool = False,
     ) -> Tracked:
         tracked = self.ledger.record(trial, folder, probed, images)

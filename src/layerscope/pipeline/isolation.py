@@ -1,0 +1,50 @@
+"""Running the user's code in a process of its own, where no other model has left its traces."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from typing import Any, TypeVar
+
+from layerscope.errors import ModelError
+
+Result = TypeVar("Result")
+KILLED = "its process was killed, perhaps for lack of memory"
+
+
+def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
+    # The server imports torch once for all models. Only on Linux is it safe to fork after that.
+    context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
+    context.set_forkserver_preload(["layerscope.capture.sources", "layerscope.pipeline.features"])
+    process = ProcessPoolExecutor(1, context, _start, (dict(os.environ),))
+    try:
+        return process.submit(function, *arguments).result()
+    except BrokenProcessPool as error:
+        raise ModelError(f"{KILLED.capitalize()}.") from error
+    finally:
+        # It has finished, or Ctrl-C was pressed. Threads of the user's must not keep it alive.
+        for child in multiprocessing.active_children():
+            child.kill()
+        process.shutdown()
+
+
+def _start(variables: dict[str, str]) -> None:
+    follow_parent()
+    os.environ.clear()
+    os.environ.update(variables)
+
+
+def follow_parent() -> None:
+    """The parent handles Ctrl-C. If it is killed outright, nothing may go on without it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
