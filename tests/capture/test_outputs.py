@@ -189,7 +189,7 @@ def test_a_last_batch_of_one_row_survives_squeeze():
     [
         ([], "no rows"),
         ([(torch.ones(7, 4), LABELS)], "7 inputs but 6 labels"),
-        ([(torch.ones(6, 4), torch.eye(6))], "one-hot"),
+        ([(torch.ones(6, 4), torch.ones(6, 2, 2))], "one label, or one vector"),
         ([{"x": torch.ones(6, 4), "label": LABELS, "target": LABELS}], "'label', 'target'"),
     ],
 )

@@ -87,9 +87,7 @@ def test_a_new_release_recomputes_only_what_has_a_new_version(project, finished,
     for file in package.rglob("*.py"):
         file.write_text(file.read_text() + "# edited\n")
     knn = package / "probes/measures/knn.py"
-    knn.write_text(
-        knn.read_text().replace("    test_neighbours", "    version = 99\n    test_neighbours")
-    )
+    knn.write_text(knn.read_text().replace("    needs", "    version = 99\n    needs"))
     output = project.repro()
     assert set(stages_run(output)) == set(STAGES)
     assert "Training" not in output

@@ -31,9 +31,9 @@ def test_c_is_picked_at_the_middle_layer_without_the_test_rows(device):
         ).notes
         for truth in (stripes, ~stripes)
     ]
-    assert notes[-1] == notes[1]
+    assert notes[0] == notes[1]
     assert re.fullmatch(
-        r"The SVM uses C = 100?, picked on 30 held-out .* layer 'b'\.", notes[-1][0]
+        r"The SVM uses C = 100?, picked on 30 held-out .* layer 'b'\.", notes[0][-1]
     )
 
 

@@ -168,9 +168,9 @@ def test_what_cannot_be_read_is_refused(y, options, message):
         probed(y, **options)
 
 
-def test_task_settles_what_whole_numbers_and_one_hot_rows_mean():
+def test_task_settles_whole_numbers_and_one_hot_rows_are_classes():
     assert probed((SIGNAL[:, 0] * 100).round(), task="regression").values("linear_r2")[0] > 0.3
-    one_hot = probed(np.eye(3)[SIGNAL.argmax(1)], task="classification")
+    one_hot = probed(np.eye(3)[SIGNAL.argmax(1)])
     assert list(one_hot.table["value"]) == list(probed(CLASSES).table["value"])
 
 

@@ -38,7 +38,7 @@ def test_a_gradual_fall_is_found_and_never_called_nothing():
 
 def test_layers_add_nothing_only_where_the_rows_rule_out_a_gain():
     few, many = (" ".join(profile_of([0.5, 2, 2, 2], rows).findings) for rows in (200, 5000))
-    assert "40 test rows cannot tell l1 from l2, l3. Roughly" in few
+    assert "40 test rows cannot tell l1 from l2 or l3. Roughly" in few
     assert "nothing" not in few
     assert "The last 2 layers, l2 to l3, add nothing that matters" in many
     assert "cannot tell" not in many

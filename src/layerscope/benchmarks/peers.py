@@ -102,16 +102,16 @@ def linear(
 
 
 def tuned_linear(features: Features, library: str) -> dict[str, float]:
-    """It gets our grid and folds, and keeps its own defaults for the rest."""
+    """It gets our grid and folds. It is fastest with a process for each core, on one thread."""
     train, test = _standardised(features)
     classes = np.unique(features.train_labels, return_inverse=True)[1]
     folds = _estimator(library, "model_selection", "PredefinedSplit")(
         folds_of(classes, None, FOLDS, 0)
     )
     model = _estimator(library, "linear_model", "LogisticRegressionCV")(
-        Cs=list(C_GRID), cv=folds, scoring="accuracy"
+        Cs=list(C_GRID), cv=folds, scoring="accuracy", n_jobs=-1
     )
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings(action="ignore"), threadpool_limits(1):
         model.fit(train, features.train_labels)
     return {"tuned_linear_accuracy": np.mean(model.predict(test) == features.test_labels)}
 

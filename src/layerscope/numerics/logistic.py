@@ -120,7 +120,7 @@ class _Problem:
     def __init__(self, backend: Backend, rows: Array, link: _Softmax | _Sigmoids) -> None:
         self.backend, self.rows, self.link = backend, rows, link
         self.steps = 0
-        self._kept: tuple[float, _Curvature] | None = None
+        self._kept: tuple[int, _Curvature] | None = None
 
     def _blocks(self, fits: int, at_least: int = 256) -> list[slice]:
         row_bytes = 4 * (self.rows.shape[1] + fits * self.link.outputs)
@@ -245,10 +245,8 @@ def fit_multilabel(
 
 
 def _fit(problem: _Problem, c: float | None, folds: np.ndarray | None) -> Fit:
-    start, held_out = (
-        problem.backend.xp.zeros((1, problem.link.outputs, problem.rows.shape[1])),
-        None,
-    )
+    start = problem.backend.xp.zeros((1, problem.link.outputs, problem.rows.shape[1]))
+    held_out = None
     if c is None:
         assert folds is not None
         c, weights, logits = _tune(problem, folds)

@@ -70,7 +70,7 @@ def interpreted(labels: BySplit, task: str) -> tuple[str | None, BySplit]:
                 f"The labels have {train.shape[1]} columns that are not all 0 or 1. Give one class "
                 'for each row, or pass task="regression".'
             )
-        if task == "classification" and all((each.sum(1) == 1).all() for each in labels.values()):
+        if all((each.sum(1) == 1).all() for each in labels.values()):
             return CLASSES, {split: each.argmax(1) for split, each in labels.items()}
         return MULTILABEL, {split: each.astype(np.int8) for split, each in labels.items()}
     values = len(np.unique(train))

@@ -34,6 +34,12 @@ def _points(metric: Metric, gap: float) -> str:
     return "1 point" if gap == GAIN_THAT_MATTERS else f"{100 * gap:.1f} points"
 
 
+def _any_of(names: list[str]) -> str:
+    if len(names) > LAYERS_NAMED + 1:
+        names = [*names[:LAYERS_NAMED], f"{len(names) - LAYERS_NAMED} others"]
+    return " or ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def _recommendation(profile: Profile, evidence: Evidence) -> str:
     metric, layer = leading_metric(profile), profile.layers[evidence.top]
     score, chance = metric.text(evidence.scores[evidence.top]), metric.text(evidence.chance)
@@ -46,6 +52,8 @@ def _recommendation(profile: Profile, evidence: Evidence) -> str:
         f"The best layer to take features from is {layer}: {metric.title} {score}, where chance "
         f"is {chance}."
     )
+    if evidence.scores[evidence.top] < max(evidence.scores):
+        sentence += " It was picked by cross-validation on the training rows."
     if evidence.held_out is not None and evidence.chosen is None:
         picked = profile.layers[int(np.argmax(evidence.held_out))]
         sentence += f" The test rows do not bear out {picked}, which the training rows favour."
@@ -74,9 +82,8 @@ def _ties(profile: Profile, evidence: Evidence) -> list[str]:
         else ()
     )
     if others := [layers[at] for at in evidence.tied if at != evidence.top and at not in settled]:
-        named = ", ".join(others[:LAYERS_NAMED])
-        named += f" and {len(others) - LAYERS_NAMED} more" if others[LAYERS_NAMED:] else ""
-        tie = f"These {evidence.rows:,} test rows cannot tell {layers[evidence.top]} from {named}."
+        top = layers[evidence.top]
+        tie = f"These {evidence.rows:,} test rows cannot tell {top} from {_any_of(others)}."
         if (needed := evidence.rows_needed()) > evidence.rows:
             rounded = float(f"{needed:.1g}" if needed > 2 * evidence.rows else needed)
             tie += f" Roughly {rounded:,.0f} would show a difference of {margin}."
@@ -127,7 +134,8 @@ def _gain_from_training(profile: Profile, evidence: Evidence) -> list[str]:
     elif gap < 0 and untrained.best is not None:
         outcome = f"the given weights are {_points(metric, -gap)} worse"
     score, layer = metric.text(untrained.scores[untrained.top]), profile.layers[untrained.top]
-    return [f"With untrained weights, {layer} reaches {score}: {outcome}."]
+    picked = "the best layer" if untrained.chosen is None else "cross-validation's pick"
+    return [f"With untrained weights {picked}, {layer}, reaches {score}: {outcome}."]
 
 
 def comparison(profiles: Mapping[str, Profile]) -> list[str]:
@@ -159,9 +167,7 @@ def comparison(profiles: Mapping[str, Profile]) -> list[str]:
     )
     pairs = len(judged) * len(others)
     if tied := [f"“{name}”" for name in others if not lead(profiles[first], profiles[name], pairs)]:
-        return [
-            f"The test rows cannot tell “{first}” ({score}) from {', '.join(tied[:LAYERS_NAMED])}."
-        ]
+        return [f"The test rows cannot tell “{first}” ({score}) from {_any_of(tied)}."]
     return [f"“{first}” has the best features: {score}, clearly ahead of every other run."]
 
 

@@ -10,9 +10,10 @@ import numpy as np
 from layerscope.runs import Run
 
 Key = TypeVar("Key", bound=Hashable)
+Item = TypeVar("Item")
 
 
-def grouped(runs: Iterable[Run], key: Callable[[Run], Key]) -> dict[Key, list[Run]]:
+def grouped(runs: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
     groups = defaultdict(list)
     for run in runs:
         groups[key(run)].append(run)
@@ -31,14 +32,16 @@ def differing_only_in(*free: str) -> Callable[[Run], str]:
 def named_apart(groups: Iterable[list[Run]], name: Callable[[Run], str]) -> dict[str, list[Run]]:
     """Name each group after its first run. Where names meet, add the parameters that differ."""
     groups, named = list(groups), {}
-    namesakes = grouped((group[0] for group in groups), name)
+    namesakes = grouped(groups, lambda group: name(group[0]))
     for group in groups:
         others, params = namesakes[name(group[0])], group[0].params
         differing = [
             f"{'data version' if key == 'data_hash' else key} {value}"
             for key, value in params.items()
-            if all(run.params.get(key) == value for run in group)
-            and any(other.params.get(key) != value for other in others)
+            if all(
+                run.params.get(key) == other[0].params.get(key) for other in others for run in other
+            )
+            and any(other[0].params.get(key) != value for other in others)
         ]
         title = name(group[0]) + (f" ({', '.join(differing)})" if differing else "")
         numbered = (f"{title} ({number})" for number in count(2))

@@ -74,13 +74,8 @@ class Linear(Probe):
         backend, data = layer.backend, layer.data
         rows = scaled_with_norms(backend, layer.train, layer.scaling, "float32")[:, :-1]
         folds = data.folds(FOLDS) if self.c == "auto" else None
-        c = (
-            None
-            if folds is not None and folds.any()
-            else 1.0
-            if self.c == "auto"
-            else float(self.c)
-        )
+        fixed = 1.0 if self.c == "auto" else float(self.c)
+        c = None if folds is not None and folds.any() else fixed
         if self.c == "auto" and c and layer.is_last:
             yield Note(
                 "The linear probe uses C = 1: too few training rows can be held out to pick it."
