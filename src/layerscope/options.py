@@ -76,6 +76,9 @@ class Options:
         PROBING,
         help="Also fit the linear probe on random labels, for its selectivity.",
     )
+    maps: bool = _option(
+        True, bool, PROBING, help="Draw a map of a sample of the rows at every layer."
+    )
     linear_c: float | str = _option(
         "auto", (float, str), PROBING, help="The linear probe's C, or auto."
     )

@@ -44,11 +44,7 @@ def probe(
     from layerscope.console import say
     from layerscope.probes.choosing import chosen_probes
 
-    given = {
-        name: _parsed(name, text)
-        for name, text in written.items()
-        if text is not None and text is not False
-    }
+    given = {name: _parsed(name, text) for name, text in written.items() if text is not None}
     options = Options(**given)
     chosen_probes(options)
     if upload_images and not track:
@@ -107,7 +103,8 @@ def _as_parameter(option: Field[Any]) -> inspect.Parameter:
     default = f" Default: {option.default}." if option.default else ""
     panel = None if PROBING in option.metadata["steps"] else MODEL
     about += " Separate them by commas." if written is list else default
-    flag = Option(_flag(option.name), help=about, rich_help_panel=panel, show_default=False)
+    names = _flag(option.name) + (f"/--no-{option.name}" if option.default is True else "")
+    flag = Option(names, help=about, rich_help_panel=panel, show_default=False)
     kind: Any = written if written in (bool, int, float) else str
     annotation = Annotated[kind | None, flag]
     return inspect.Parameter(

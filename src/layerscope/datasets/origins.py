@@ -15,12 +15,13 @@ THUMBNAIL_SIDE = 96
 
 @dataclass
 class Origin:
-    """`rows` has the user's index of each probed row. `files` and `picture` go by that index."""
+    """`rows` has the user's index of each probed row. The others go by that index."""
 
     rows: np.ndarray | None = None
     files: np.ndarray | None = None
     picture: Callable[[int], Image.Image | None] = lambda _: None
     notes: list[str] = field(default_factory=list)
+    text: Callable[[int], str | None] = lambda _: None
 
 
 def trace_samples(samples: pd.DataFrame, split: str, origin: Origin) -> None:

@@ -64,7 +64,7 @@ def store_features(params: Params) -> None:
 
 def analysed(trial: Trial) -> Source:
     """Return the rows whose features are stored."""
-    source = Source.of(read_prepared()[trial.data].load())
+    source = read_prepared()[trial.data].source()
     if trial.study == OWN_MODEL:
         return source.sampled(trial.params.get("max_rows"), trial.params.get("seed", 0))
     return STUDIES[trial.study].analysed(source, trial.params)

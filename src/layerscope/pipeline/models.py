@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerscope.console import say
-from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.sources import Source
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.feature_files import Features
@@ -22,7 +21,7 @@ from layerscope.options import CAPTURE, Options
 from layerscope.pipeline.fingerprints import content_digest
 from layerscope.pipeline.isolation import isolated
 from layerscope.pipeline.paths import INDEX, RESULTS, root, users_path
-from layerscope.pipeline.prepared import prepare, read_prepared
+from layerscope.pipeline.prepared import prepare, read_prepared, source_at
 from layerscope.pipeline.schema import Model, Params
 from layerscope.pipeline.stamps import read_stamp
 from layerscope.pipeline.watching import is_users, watching
@@ -85,7 +84,7 @@ def model_origin(name: str, params: Params, data: dict[str, Any]) -> Origin:
 
 def _try_model(folder: Path, spec: str, weights: str | None, data: Path, options: Options) -> Tried:
     os.chdir(folder)
-    source = Source.of(ImageSet.load(data))
+    source = source_at(data)
     source.train.rows, source.test.rows = source.train.rows[:TRIAL_ROWS], source.test.rows[:1]
     origin: Origin = {"model": digest(spec), "file": weights}
     failure = None

@@ -9,11 +9,12 @@ from safetensors import SafetensorError
 from layerscope.console import say
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.sources import Source, load_image_set
 from layerscope.errors import LayerscopeError
 from layerscope.files import read_if_whole, write_json
+from layerscope.pipeline.data_entry import DataEntry
 from layerscope.pipeline.fingerprints import content_digest
 from layerscope.pipeline.paths import INDEX, PREPARED, root, users_path
-from layerscope.pipeline.schema import DataEntry
 
 # Raise it when the same files of a user's give other images, labels or notes than before.
 READER_VERSION = 2
@@ -44,6 +45,9 @@ class Prepared:
             )
         return images
 
+    def source(self) -> Source:
+        return Source.of(self.load())
+
     def _whole(self) -> ImageSet | None:
         images = _read(self.path)
         return images if images and images.content_hash() == self.content_hash else None
@@ -56,6 +60,10 @@ def _read(path: Path) -> ImageSet | None:
         raise
     except (FileNotFoundError, SafetensorError, ValueError, KeyError, TypeError):
         return None
+
+
+def source_at(path: Path) -> Source:
+    return Source.of(ImageSet.load(path))
 
 
 def read_prepared() -> dict[str, Prepared]:
@@ -82,8 +90,6 @@ def data_origin(name: str, source: DataEntry) -> dict[str, Any]:
 
 def prepare(name: str, origin: dict[str, Any]) -> ImageSet:
     """Return a data set, and store it unless a whole copy from the same origin is there."""
-    from layerscope.datasets.sources import load_image_set
-
     earlier = read_prepared().get(name)
     path = users_path(origin["path"]) if origin["path"] else None
     if earlier and path and not path.exists():

@@ -18,6 +18,7 @@ from pydantic import (
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.errors import did_you_mean
 from layerscope.options import CAPTURE, PROBING, Options, options_of
+from layerscope.pipeline.data_entry import DataEntry
 from layerscope.probes.choosing import probe_list
 from layerscope.runs import OWN_MODEL
 from layerscope.studies import STUDIES
@@ -155,11 +156,6 @@ class Sweep(Keys):
         return self
 
 
-class DataEntry(Keys):
-    path: Text | None = None
-    size: Annotated[Count, Field(le=4096)] | None = None
-
-
 def _option_keys(*steps: str, but: tuple[str, ...]) -> dict[str, Any]:
     """Offer the options that can be written. Those that YAML can say more of have a type here."""
     types: dict[str, Any] = {
@@ -167,7 +163,8 @@ def _option_keys(*steps: str, but: tuple[str, ...]) -> dict[str, Any]:
         "layout": str | dict[Text, str],
         "output": int | str,
     }
-    types |= {"probes": Probes, "seed": Seed, "task": Literal["auto", "classification"]}
+    types |= {"probes": Probes, "seed": Seed}
+    types |= {"task": Literal["auto", "classification", "regression"]}
     types |= dict.fromkeys(["linear_c", "svm_c"], Rate | Literal["auto"])
     options = (o for o in options_of(*steps) if o.metadata["written"] and o.name not in but)
     return {o.name: (types.get(o.name, o.metadata["written"]) | None, None) for o in options}
