@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 from layerscope.errors import LayerscopeError
 
 if TYPE_CHECKING:
+    from layerscope.activations import PartialReLU
     from layerscope.capture.models import extract, probe
+    from layerscope.monitor import Monitor
     from layerscope.pipeline.trials import load_features, load_network
     from layerscope.profile import Profile
     from layerscope.profiling import compare, probe_arrays, report
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 __version__ = "0.2.0"
 __all__ = [
     "LayerscopeError",
+    "Monitor",
+    "PartialReLU",
     "Profile",
     "compare",
     "extract",
@@ -28,6 +32,8 @@ _HOMES = {
     **dict.fromkeys(["extract", "probe"], "capture.models"),
     **dict.fromkeys(["load_features", "load_network"], "pipeline.trials"),
     **dict.fromkeys(["compare", "probe_arrays", "report"], "profiling"),
+    "Monitor": "monitor",
+    "PartialReLU": "activations",
     "Profile": "profile",
 }
 

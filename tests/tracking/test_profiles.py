@@ -123,7 +123,7 @@ def test_a_child_joins_its_parents_experiment_however_many_there_are(uri, profil
             [(f"newer {number}",) for number in range(1000)],
         )
     assert [run.name for run in fetch_runs(client, [child], experiment="theirs")] == [
-        "features at step 1"
+        "step 1: features"
     ]
 
 

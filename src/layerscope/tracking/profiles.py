@@ -1,16 +1,23 @@
-"""Logging a user's profile, next to whatever else they track."""
+"""Logging a user's profiles, next to whatever else they track."""
 
 import mlflow
+import pandas as pd
+from mlflow.entities import RunInfo
 from mlflow.tracking.context.registry import resolve_tags
 from mlflow.tracking.fluent import _get_experiment_id
 from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT, MLFLOW_PARENT_RUN_ID, MLFLOW_USER
 
+from layerscope.csv_files import as_csv
+from layerscope.history import EPOCHS, curve_points
 from layerscope.profile import Profile
 from layerscope.runs import Run
 from layerscope.tracking import layout
 from layerscope.tracking.client import connect, tracking_errors
 from layerscope.tracking.location import check_reachable
-from layerscope.tracking.writing import is_local, log, log_results, summary_tags
+from layerscope.tracking.writing import is_local, log, log_files, log_results, summary_tags
+
+# The PROBES tag of a run whose profile a later one may replace, since it has no metrics by layer.
+MONITORED = "monitored"
 
 
 @tracking_errors()
@@ -20,10 +27,13 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
     if active:
         check_reachable(uri)
     client = mlflow.MlflowClient() if active else connect(uri)
-    name = profile.name if step is None else f"{profile.name} at step {step}"
+    # MLflow's list cuts a long name short, so the step comes first.
+    name = profile.name if step is None else f"step {step}: {profile.name}"
     params = profile.params | ({} if step is None else {"step": step})
     target = client.get_run(active.info.run_id) if active else None
-    if is_new := target is None or step is not None or layout.STUDY in target.data.tags:
+    if active and step is not None:
+        log(client, active.info, curve_points(profile.table.assign(step=step), profile.metrics))
+    if is_new := target is None or step is not None or _holds_a_profile(target):
         # MLflow's other tags name the script by its absolute path.
         tags = {k: v for k, v in resolve_tags().items() if k in (MLFLOW_USER, MLFLOW_GIT_COMMIT)}
         tags |= {MLFLOW_PARENT_RUN_ID: active.info.run_id} if active else {}
@@ -36,10 +46,33 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
         log(client, info, params={k: v for k, v in params.items() if k not in target.data.params})
         shared = profile.shareable(is_local(client, info) if images is None else images)
         log_results(client, info, profile, shared.files())
-        described = Run(name, params=params)
-        log(client, info, tags=summary_tags(described) | {layout.PROBES: "logged"})
+        _mark(client, info, params, "logged")
         status = "FINISHED"
     finally:
         if is_new:
             client.set_terminated(info.run_id, status)
     return info.run_id
+
+
+@tracking_errors()
+def log_history(profile: Profile, step: int, history: pd.DataFrame) -> None:
+    """Add a step to the active run's curves, and keep there what a report on that run needs."""
+    check_reachable(mlflow.get_tracking_uri())
+    client, active = mlflow.MlflowClient(), mlflow.active_run()
+    assert active is not None
+    log(client, active.info, curve_points(profile.table.assign(step=step), profile.metrics))
+    files = {EPOCHS: as_csv(history)}
+    if is_free := not _holds_a_profile(client.get_run(active.info.run_id)):
+        files |= profile.shareable(with_images=False).files()
+    log_files(client, active.info, {f"{layout.RESULTS_FOLDER}/{k}": v for k, v in files.items()})
+    if is_free:
+        _mark(client, active.info, profile.params, MONITORED)
+
+
+def _holds_a_profile(tracked: mlflow.entities.Run) -> bool:
+    return tracked.data.tags.get(layout.PROBES, MONITORED) != MONITORED
+
+
+def _mark(client: mlflow.MlflowClient, info: RunInfo, params: dict[str, object], how: str) -> None:
+    """Written last, since these tags say that the run's artifacts are whole."""
+    log(client, info, tags=summary_tags(Run("", params=params)) | {layout.PROBES: how})

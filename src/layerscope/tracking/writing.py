@@ -61,11 +61,15 @@ def log_results(
     log(client, info, _by_layer(profile, ""))
     if profile.untrained:
         log(client, info, _by_layer(profile.untrained, "untrained/"))
+    log_files(client, info, {f"{layout.RESULTS_FOLDER}/{name}": v for name, v in files.items()})
+
+
+def log_files(client: MlflowClient, info: RunInfo, files: dict[str, bytes]) -> None:
     with TemporaryDirectory() as folder:
         for name, content in files.items():
             Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
             Path(folder, name).write_bytes(content)
-        client.log_artifacts(info.run_id, folder, layout.RESULTS_FOLDER)
+        client.log_artifacts(info.run_id, folder)
 
 
 def is_local(client: MlflowClient, info: RunInfo) -> bool:

@@ -1,0 +1,1 @@
+"""A `Monitor` for each training library. Importing one imports that library."""

@@ -1,0 +1,32 @@
+"""Watching a LightningModule's layers while it trains."""
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from layerscope.monitor import Monitor
+
+
+class MonitorCallback(Callback):
+    """Run `monitor` before training and after each epoch, and log through the trainer's loggers.
+
+    The step is the trainer's global step.
+
+    >>> Trainer(callbacks=[MonitorCallback(layerscope.Monitor(train, test))])
+    """
+
+    def __init__(self, monitor: Monitor, every_n_epochs: int = 1) -> None:
+        self.monitor, self.every_n_epochs = monitor, every_n_epochs
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if trainer.global_step == 0:
+            self._log(trainer, pl_module)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if (trainer.current_epoch + 1) % self.every_n_epochs == 0:
+            self._log(trainer, pl_module)
+
+    def _log(self, trainer: Trainer, model: LightningModule) -> None:
+        # `model.log` would add them to what checkpoints and early stopping can watch, on one rank.
+        if trainer.is_global_zero:
+            scalars = self.monitor.scalars(model, trainer.global_step)
+            for logger in trainer.loggers:
+                logger.log_metrics(scalars, trainer.global_step)
