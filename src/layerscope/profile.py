@@ -36,6 +36,8 @@ COLUMN_TYPES |= dict.fromkeys(["x", "value", "neighbour_distance", "label_doubt"
 DESCRIBED = ("classes", "layers", "widths", "train_rows", "test_rows", "undefined", "notes")
 LATER = ("name", "params", "target", "class_values")  # than format 1
 ARRAYS = "arrays.safetensors"
+# Whatever shows the user's data is listed among the pictures, which a server gets only on request.
+TEXTS = "thumbnails/all/texts.json"
 
 
 @dataclass(repr=False, eq=False)
@@ -68,6 +70,7 @@ class Profile:
     params: dict[str, Any] = field(default_factory=dict)  # the model, the data and the options
     untrained: "Profile | None" = None  # the same model, with untrained weights
     thumbnails: dict[str, bytes] = field(default_factory=dict)  # PNG files, keyed like "train/17"
+    texts: dict[str, str] = field(default_factory=dict)  # likewise, for rows that are texts
     # Device, back end, seconds and peak GPU memory. It varies by machine, so it has its own file.
     provenance: dict[str, Any] = field(default_factory=dict)
 
@@ -166,16 +169,18 @@ class Profile:
         return rows, self._positions[rows]
 
     def shareable(self, with_images: bool = True) -> Self:
-        """Return a copy with no absolute paths, or with no file names and thumbnails at all."""
+        """Return a copy with no absolute paths, or with no file names, images and texts at all."""
         samples, named = self.samples, [name for name in SOURCE_COLUMNS if name in self.samples]
         if not with_images:
-            return replace(self, samples=samples.assign(**dict.fromkeys(named)), thumbnails={})
+            nameless = samples.assign(**dict.fromkeys(named))
+            return replace(self, samples=nameless, thumbnails={}, texts={})
         paths = relative_names(path for name in named for path in samples[name].dropna())
         short = {name: [paths.get(path, path) for path in samples[name]] for name in named}
         return replace(self, samples=samples.assign(**short)) if paths else self
 
     def files(self) -> dict[str, bytes]:
         pictures = {f"thumbnails/{key}.png": png for key, png in self.thumbnails.items()}
+        pictures |= {TEXTS: as_json({"texts": self.texts})} if self.texts else {}
         described = {name: getattr(self, name) for name in (*DESCRIBED, *LATER)}
         arrays = dict(self.arrays)
         for key, each in (("evidence", self), ("untrained_evidence", self.untrained)):
@@ -252,10 +257,12 @@ class Profile:
                 described, "untrained_evidence"
             )
         for name in sorted(listed_pictures(folder, "profile.json")) if samples else ():
-            if (folder / name).exists():
-                profile.thumbnails[name.removeprefix("thumbnails/")[:-4]] = (
-                    folder / name
-                ).read_bytes()
+            if not (path := folder / name).exists():
+                continue
+            if name == TEXTS:
+                profile.texts = read_json(path)["texts"]
+            else:
+                profile.thumbnails[f"{path.parent.name}/{path.stem}"] = path.read_bytes()
         return profile
 
     def _evidence_in(self, described: dict[str, Any], key: str) -> Evidence | None:
@@ -275,7 +282,7 @@ class Profile:
         """Log into the active run, or a new one, and return the run's id.
 
         With `step`, such as the epoch, the profile becomes a child of the active run.
-        Thumbnails and file names go to a remote server only with `images=True`.
+        Thumbnails, texts and file names go to a remote server only with `images=True`.
         """
         with private_mlflow(), needing_extras():
             from layerscope.tracking.profiles import log_profile

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from layerscope.datasets.origins import Origin, thumbnails, trace_samples
+from layerscope.datasets.origins import Origin, texts, thumbnails, trace_samples, with_neighbours
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.options import CAPTURE, PROBING, Options, takes
@@ -40,7 +40,9 @@ def profile_of(
     origins = {split: origins.get(split, origins["train"]) for split in SPLITS if origins}
     for split, origin in origins.items():
         trace_samples(profile.samples, split, origin)
-    profile.thumbnails = thumbnails(hardest_samples(profile), origins)
+    if origins:
+        shown = with_neighbours(hardest_samples(profile))
+        profile.thumbnails, profile.texts = thumbnails(shown, origins), texts(shown, origins)
     profile.name = options.name or profile.name
     chosen = {name: _plain(v) for name, v in options.chosen(CAPTURE).items() if name != "baseline"}
     profile.params = {"seed": int(options.seed)} | chosen

@@ -11,6 +11,9 @@ from PIL import Image
 from layerscope.files import printable
 
 THUMBNAIL_SIDE = 96
+LONGEST_TEXT = 300
+
+Row = tuple[str, int]  # a split, and the user's index in it
 
 
 @dataclass
@@ -40,16 +43,21 @@ def trace_samples(samples: pd.DataFrame, split: str, origin: Origin) -> None:
             ]
 
 
-def thumbnails(samples: pd.DataFrame, origins: Mapping[str, Origin]) -> dict[str, bytes]:
-    """Return PNG files, keyed like "train/17", for these samples and their neighbours."""
-    if samples.empty or not origins:
-        return {}
-    wanted = [
-        *zip(samples["split"], samples["index"], strict=True),
-        *(("train", index) for index in samples["neighbour_index"].dropna()),
-    ]
+def with_neighbours(samples: pd.DataFrame) -> list[Row]:
+    """Return these samples, and the nearest training row of each."""
+    if samples.empty:
+        return []
+    return [*rows_of(samples), *(("train", int(at)) for at in samples["neighbour_index"].dropna())]
+
+
+def rows_of(samples: pd.DataFrame) -> list[Row]:
+    return [(split, int(at)) for split, at in zip(samples["split"], samples["index"], strict=True)]
+
+
+def thumbnails(rows: list[Row], origins: Mapping[str, Origin]) -> dict[str, bytes]:
+    """Return a PNG file, keyed like "train/17", for each row that is an image."""
     files = {}
-    for split, index in sorted({(split, int(index)) for split, index in wanted}):
+    for split, index in sorted(set(rows)):
         if image := origins[split].picture(index):
             image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
             file = io.BytesIO()
@@ -57,3 +65,12 @@ def thumbnails(samples: pd.DataFrame, origins: Mapping[str, Origin]) -> dict[str
             Image.fromarray(np.asarray(image)).save(file, "PNG")
             files[f"{split}/{index}"] = file.getvalue()
     return files
+
+
+def texts(rows: list[Row], origins: Mapping[str, Origin]) -> dict[str, str]:
+    """Return the start of each row that is a text, keyed like "train/17"."""
+    return {
+        f"{split}/{index}": printable(text[:LONGEST_TEXT] + "…" * (len(text) > LONGEST_TEXT))
+        for split, index in sorted(set(rows))
+        if (text := origins[split].text(index))
+    }

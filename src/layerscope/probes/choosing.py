@@ -23,6 +23,8 @@ BUILT_IN: dict[str, type[Probe]] = {
     "depth": probes.Depth,
     "cka": probes.Cka,
 }
+# What the names in `listed_probes` stand for.
+NAMED = BUILT_IN
 DEFAULT_PROBES = tuple(name for name in BUILT_IN if name not in ("svm", "kpca"))
 
 
@@ -40,8 +42,13 @@ def probe_list(given: Any) -> list[Any]:
     return listed
 
 
+def listed_probes(options: Options) -> list[Any]:
+    """Return all that these options run, in the order in which results are kept."""
+    return probe_list(options.probes)
+
+
 def chosen_probes(options: Options) -> list[Probe]:
-    if not (chosen := [_instance(item, options) for item in probe_list(options.probes)]):
+    if not (chosen := [_instance(item, options) for item in listed_probes(options)]):
         raise LayerscopeError(f"No probe was chosen. Choose from: {', '.join(BUILT_IN)}.")
     return chosen
 

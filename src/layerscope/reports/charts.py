@@ -36,6 +36,8 @@ class Line:
     label: str = ""
     band: tuple[Any, Any] | None = None  # low and high
     bars: tuple[Any, Any] | None = None
+    # The name of its run, or of each point's run. Hovering shows it, and the filters go by it.
+    runs: str | Sequence[str] = ""
 
 
 @dataclass
@@ -61,9 +63,11 @@ class Plot:
 class HeatMap:
     x: Axis
     y: Axis
-    values: np.ndarray  # from 0 to 1
+    values: np.ndarray  # a row for each y, from the bottom
     label: str
     title: str = ""
+    limits: tuple[float, float] = (0, 1)  # the values at the two ends of the colours
+    percent: bool = False
 
 
 @dataclass

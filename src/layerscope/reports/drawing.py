@@ -153,11 +153,10 @@ def _draw(axes: Axes, panel: Panel) -> None:
         _draw_plot(axes, panel)
     else:
         image = axes.imshow(
-            panel.values, vmin=0, vmax=1, cmap="cividis", origin="lower", aspect="auto"
+            panel.values, clim=panel.limits, cmap="cividis", origin="lower", aspect="auto"
         )
         image.set_interpolation("none")
-        bar = axes.figure.colorbar(image, axes.inset_axes((1.04, 0, 0.05, 1)), label=panel.label)
-        bar.set_ticks([0, 0.5, 1])
+        axes.figure.colorbar(image, axes.inset_axes((1.04, 0, 0.05, 1)), label=panel.label)
     _label(axes.xaxis, panel.x)
     _label(axes.yaxis, panel.y)
     if _is_crowded(panel.x):

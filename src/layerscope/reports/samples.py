@@ -14,6 +14,7 @@ class Sample(NamedTuple):
     name: str
     label: str
     thumbnail: bytes | None
+    text: str | None
 
 
 class HardSample(NamedTuple):
@@ -38,7 +39,8 @@ def hardest_samples(profile: Profile) -> pd.DataFrame:
 def hard_samples(profile: Profile) -> list[HardSample]:
     def sample(split: str, index: Any, source: Any, label: Any) -> Sample:
         name = source if isinstance(source, str) and source else f"{split} row {int(index)}"
-        return Sample(name, str(label), profile.thumbnails.get(f"{split}/{int(index)}"))
+        key = f"{split}/{int(index)}"
+        return Sample(name, str(label), profile.thumbnails.get(key), profile.texts.get(key))
 
     hard = []
     for row in hardest_samples(profile.shareable()).to_dict("records"):
