@@ -7,12 +7,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from layerscope.reports.grouping import best_trial, grouped, is_scored
+
 if TYPE_CHECKING:
     from layerscope.reports.charts import Chart
     from layerscope.reports.samples import HardSample
     from layerscope.reports.tables import Table
     from layerscope.reports.verdicts import Verdict
     from layerscope.runs import Run
+
+FEW_RUNS, MOST_FEATURED = 8, 3
 
 
 @dataclass
@@ -53,6 +57,21 @@ class Presenter:
 
 
 Presenters = Mapping[str, Presenter]
+
+
+def featured(runs: list[Run]) -> list[Run]:
+    """Return the trials whose samples and maps a report shows. This needs none of their files."""
+    if len(runs) <= FEW_RUNS:
+        return runs
+    sweeps = grouped((run for run in runs if "sweep" in run.params and is_scored(run)), _sweep)
+    return [
+        best_trial(trials) or max(trials, key=lambda run: run.scores["test_accuracy"])
+        for trials in sweeps.values()
+    ][:MOST_FEATURED]
+
+
+def _sweep(run: Run) -> tuple[str, str]:
+    return run.group, run.params["sweep"]
 
 
 def counted(number: int, noun: str) -> str:
