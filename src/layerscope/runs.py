@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
     from layerscope.profile import Profile
 
@@ -35,7 +36,7 @@ class Trial:
 
 @dataclass
 class Run:
-    """A trained network's `scores` have test_accuracy and test_rows, unless it was cut short."""
+    """A paper's network has the `scores` test_accuracy and test_rows, unless it was cut short."""
 
     name: str
     study: str = OWN_MODEL
@@ -47,7 +48,14 @@ class Run:
     arrays: "dict[str, np.ndarray]" = field(default_factory=dict)  # what else its study draws
     notes: list[str] = field(default_factory=list)  # on its data
     group: str = ""  # the same for the trials of one sweep with one set of shared settings
+    history: "pd.DataFrame | None" = None  # its profiles while it trained, as in `Monitor.table`
+    searched: dict[str, Any] = field(default_factory=dict)  # what its sweep set
+    importances: dict[str, float] = field(default_factory=dict)  # theirs, across that sweep
 
     @classmethod
     def of(cls, profile: "Profile") -> Self:
         return cls(profile.name, params=profile.params, profile=profile)
+
+    def setting(self, key: str) -> Any:
+        """Return a parameter as it was trained, or else as the sweep asked for it."""
+        return self.params.get(key, self.searched.get(key))

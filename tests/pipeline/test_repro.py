@@ -105,8 +105,9 @@ def test_other_probes_give_a_new_run_and_the_report_shows_only_that(project):
     project.edit("probes", {"montavon": ["kpca", "knn"]})
     output = project.inline()
     assert ("Training" in output, "Probing montavon/cnn-target: knn\n" in output) == (False, True)
-    again = [run for run in project.runs() if run.info.run_name == "montavon/cnn-target"]
-    assert sorted("nn_accuracy" in run.data.metrics for run in again) == [False, True]
+    runs, name = project.trial_runs(), "montavon/cnn-target"
+    assert "nn_accuracy" in runs[name].data.metrics
+    assert "nn_accuracy" not in runs[f"{name} (superseded)"].data.metrics
     project.run("layerscope", "report", "--out", "all")
     for folder in ("reports", "all"):
         assert len(pd.read_csv(project.folder / folder / "runs.csv")) == 4

@@ -1,5 +1,6 @@
 """`layerscope report`: saved profiles or tracked runs, side by side."""
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
@@ -58,4 +59,9 @@ def _report_tracked(
         found = fetch_runs(connect(uri), runs, where, experiment)
     if not found:
         raise LayerscopeError(f"No run of layerscope in {uri} matches.")
+    # The `mlflow` extra alone has no Optuna, and its report then no importances.
+    if find_spec("optuna"):
+        from layerscope.tracking.importances import add_importances
+
+        add_importances(found)
     write_report(found, out, STUDIES)

@@ -1,13 +1,15 @@
 """From the result files to MLflow and Optuna, and from MLflow to the report."""
 
 import json
+from collections import defaultdict
 
 from layerscope.console import progress, say
 from layerscope.files import file_digest, read_json, write_json
 from layerscope.options import PROBING
+from layerscope.pipeline.manifests import known_md5
 from layerscope.pipeline.models import model_name
 from layerscope.pipeline.outcomes import trial_folder
-from layerscope.pipeline.paths import REPORTS, TRACKED, root
+from layerscope.pipeline.paths import PREPARED, REPORTS, TRACKED, root
 from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import Params
 from layerscope.pipeline.store import Store
@@ -15,6 +17,7 @@ from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
 from layerscope.studies import STUDIES
 from layerscope.tracking import layout
 from layerscope.tracking.client import tracking_errors
+from layerscope.tracking.importances import add_importances
 from layerscope.tracking.ledger import Ledger, Probed, content_of, is_deleted
 from layerscope.tracking.optuna_view import OptunaPlan
 from layerscope.tracking.reading import read_runs
@@ -30,7 +33,9 @@ def track_results(params: Params) -> None:
     views, prepared, trials = Views(root()), read_prepared(), read_trials(*TRIAL_STAGES)
     probes, of_trial = Store.of("probes"), read_index("probes")["of_trial"]
     plans = {name: OptunaPlan(**plan) for name, plan in read_index("sweep")["studies"].items()}
-    listed, deleted = [], []
+    listed, deleted, by_parent = [], [], defaultdict(list)
+    # DVC's cache and its remotes name the file by this hash.
+    hashes = {name: known_md5(data.path) for name, data in prepared.items()}
     with progress("Tracking", len(trials)) as advance:
         for trial in trials:
             key = of_trial.get(trial.fingerprint)
@@ -45,10 +50,21 @@ def track_results(params: Params) -> None:
                 # A report keeps apart the runs that were probed with other settings.
                 chosen = params.options(trial.study, model_name(trial)).chosen(PROBING)
                 settings = {f"probes.{name}": chosen[name] for name in chosen if name != "probes"}
-                context = {"notes": prepared[trial.data].notes, "params": settings}
+                data = prepared[trial.data]
+                context = {"notes": data.notes, "params": settings, "searched": trial.searched}
                 views.ledger.tag(tracked, {layout.CONTEXT: json.dumps(context)})
+                if md5 := hashes[trial.data]:
+                    path = (PREPARED / data.path.name).as_posix()
+                    views.ledger.name_data(tracked, data.name, path, md5)
+                views.ledger.supersede(views.ledger.runs[trial.key], tracked)
                 listed.append(content_of(tracked))
+                by_parent[trial.group_key].append(tracked)
             advance(1)
+    for key, children in by_parent.items():
+        views.ledger.describe_sweep(key, children)
+    for name, plan in plans.items():
+        if plan.name in views.studies:
+            views.studies[plan.name].mark_as_current(name)
     views.ledger.close_abandoned_runs()
     write_json(TRACKED, {"runs": listed, "deleted": deleted})
     # If the report was pulled, its stage will not run.
@@ -64,6 +80,7 @@ def build_report(_: Params) -> None:
     runs = read_runs(ledger.client, list(map(ledger.with_content, tracked["runs"])))
     deleted = ", ".join(tracked.get("deleted", ()))
     notes = [f"Left out, because they are deleted in MLflow: {deleted}."] if deleted else []
+    add_importances(runs)
     write_report(runs, REPORTS, STUDIES, notes)
     write_json(COVERS, {"tracked": file_digest(TRACKED)})
     ledger.attach_report(PAGE, file_digest(TRACKED))

@@ -10,10 +10,19 @@ import pandas as pd
 
 from layerscope.csv_files import as_csv
 from layerscope.files import as_json
+from layerscope.profile import Profile
 from layerscope.reports.findings import leading_metric
-from layerscope.reports.grouping import best_trial, is_scored, mean_score, named_apart, sharing
+from layerscope.reports.grouping import (
+    are_numbers,
+    best_trial,
+    is_scored,
+    mean_score,
+    named_apart,
+    sharing,
+)
+from layerscope.reports.objectives import Objective
 from layerscope.reports.sections import Presenter, Presenters, Section
-from layerscope.reports.sweeps import sweeps
+from layerscope.reports.sweeps import sweeps, swept_parameters
 from layerscope.reports.verdicts import RULINGS
 from layerscope.runs import OWN_MODEL, Run
 
@@ -27,13 +36,15 @@ MOST_MODEL_METRICS = 20
 
 def exports(runs: list[Run], sections: list[Section], studies: Presenters) -> dict[str, bytes]:
     axes = sharing(*ACCURACY_COLUMNS[1:3])
-    trials = sorted((run for run in runs if is_scored(run) and None not in axes(run)), key=axes)
-    accuracies = [(run.name, *axes(run), run.scores["test_accuracy"]) for run in trials]
+    plotted = (r for r in runs if r.study != OWN_MODEL and is_scored(r) and are_numbers(axes(r)))
+    accuracies = [(r.name, *axes(r), r.scores["test_accuracy"]) for r in sorted(plotted, key=axes)]
     depth, described = [], []
-    for run in runs:
+    for name, (run,) in named_apart(([run] for run in runs), lambda run: run.name).items():
+        # A score of the user's may have the name of one of their parameters.
+        scores = {f"score_{k}" if k in run.params else k: v for k, v in run.scores.items()}
         row = {
-            name: str(value) if isinstance(value, list | tuple | dict) else value
-            for name, value in [*sorted(run.params.items()), *sorted(run.scores.items())]
+            key: str(value) if isinstance(value, list | tuple | dict) else value
+            for key, value in [*sorted(run.params.items()), *sorted(scores.items())]
         }
         if profile := run.profile:
             curves = dict.fromkeys(DEPTH_COLUMNS[2:], np.full(len(profile.layers), np.nan))
@@ -41,11 +52,14 @@ def exports(runs: list[Run], sections: list[Section], studies: Presenters) -> di
                 RENAMED.get(m.key, m.key): profile.values(m) for m in profile.metrics if m.headline
             }
             depth += [
-                {name: curve[at] for name, curve in curves.items()} | {"run": run.name, "layer": at}
-                for at in range(len(profile.layers))
+                {key: curve[at] for key, curve in curves.items()}
+                | {"run": name, "layer": number, "layer_name": profile.layers[at]}
+                for at, number in enumerate(layer_numbers(profile))
             ]
-            row |= {f"last_{name}": curve[-1] for name, curve in curves.items()}
-        identity = run.name, run.study, run.status, run.reason
+            row |= {f"last_{key}": curve[-1] for key, curve in curves.items()}
+            row |= _at_best_layer(profile)
+        row = {f"own_{key}" if key in RUN_COLUMNS else key: value for key, value in row.items()}
+        identity = name, run.study, run.status, run.reason
         described.append(row | dict(zip(RUN_COLUMNS, identity, strict=True)))
     verdicts = [
         {"scope": section.title, **asdict(verdict)}
@@ -60,6 +74,26 @@ def exports(runs: list[Run], sections: list[Section], studies: Presenters) -> di
         # Not `as_json`: DVC would show its format number as a metric.
         "metrics.json": (json.dumps(_metrics(runs, sections, studies), indent=1) + "\n").encode(),
     }
+
+
+def layer_numbers(profile: Profile) -> range:
+    """Layers count from 1, and the input is 0."""
+    first = int(profile.layers[0] != "input")
+    return range(first, first + len(profile.layers))
+
+
+def by_layer(profile: Profile) -> pd.DataFrame:
+    """Return a row for each layer, and a column for each metric."""
+    layers = {"step": layer_numbers(profile), "layer": profile.layers, "width": profile.widths}
+    metrics = sorted(profile.metrics, key=lambda metric: not metric.headline)
+    return pd.DataFrame(layers | {metric.key: profile.values(metric) for metric in metrics})
+
+
+def _at_best_layer(profile: Profile) -> dict[str, Any]:
+    if (best := profile.best_layer) is None:
+        return {}
+    at, scores = profile.layers.index(best), (m for m in profile.metrics if m.score and m.headline)
+    return {"best_layer": best} | {f"best_layer_{m.key}": profile.values(m)[at] for m in scores}
 
 
 def _as_table(rows: list[dict[str, Any]], first: list[str]) -> bytes:
@@ -91,8 +125,15 @@ def _metrics(runs: list[Run], sections: list[Section], studies: Presenters) -> d
 
 
 def _sweep_metrics(trials: list[Run], study: Presenter) -> dict[str, Any]:
-    scored = list(filter(is_scored, trials))
-    if (best := best_trial(scored)) is None:
-        return {"mean_test_accuracy": mean_score(scored)} if scored else {}
-    scores = {name: mean_score([best], name) for name in ("test_accuracy", "validation_accuracy")}
-    return scores | {key: round(best.params[key], 5) for key in study.axes}
+    objective = Objective.of(trials[0])
+    test = objective.on_test_rows
+    if (best := best_trial(trials)) is None:
+        scored = test.finished(trials)
+        return {f"mean_{test.key}": mean_score(scored, test.key)} if scored else {}
+    scores = {s.key: mean_score([best], s.key) for s in (test, objective) if s.finished([best])}
+    chosen = {key: best.setting(key) for key in study.axes or swept_parameters(trials)}
+    return scores | {
+        key: float(f"{value:.5g}") if isinstance(value, float) else value
+        for key, value in chosen.items()
+        if key not in scores and not isinstance(value, list | dict)
+    }

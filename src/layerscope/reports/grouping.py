@@ -1,12 +1,15 @@
 """Sorting runs into groups by their parameters."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import chain, count
 from typing import Any, TypeVar
 
 import numpy as np
 
+from layerscope.metrics import Metric
+from layerscope.reports.objectives import Objective
 from layerscope.runs import Run
 
 Key = TypeVar("Key", bound=Hashable)
@@ -33,20 +36,23 @@ def named_apart(groups: Iterable[list[Run]], name: Callable[[Run], str]) -> dict
     """Name each group after its first run. Where names meet, add the parameters that differ."""
     groups, named = list(groups), {}
     namesakes = grouped(groups, lambda group: name(group[0]))
+    telling = {shared: _telling_apart(others) for shared, others in namesakes.items()}
     for group in groups:
-        others, params = namesakes[name(group[0])], group[0].params
         differing = [
             f"{'data version' if key == 'data_hash' else key} {value}"
-            for key, value in params.items()
-            if all(
-                run.params.get(key) == other[0].params.get(key) for other in others for run in other
-            )
-            and any(other[0].params.get(key) != value for other in others)
+            for key, value in group[0].params.items()
+            if key in telling[name(group[0])]
         ]
         title = name(group[0]) + (f" ({', '.join(differing)})" if differing else "")
         numbered = (f"{title} ({number})" for number in count(2))
         named[next(free for free in chain([title], numbered) if free not in named)] = group
     return named
+
+
+def _telling_apart(groups: list[list[Run]]) -> set[str]:
+    """Return the parameters that differ between groups, and within none."""
+    within = {key for group in groups if len(group) > 1 for key in varying(group)}
+    return {*varying([group[0] for group in groups])} - within
 
 
 def is_scored(run: Run, score: str = "test_accuracy") -> bool:
@@ -56,9 +62,30 @@ def is_scored(run: Run, score: str = "test_accuracy") -> bool:
 
 
 def best_trial(runs: Iterable[Run]) -> Run | None:
-    """Choose on validation rows. Without them there is no winner."""
-    validated = [run for run in runs if is_scored(run, "validation_accuracy")]
-    return max(validated, key=lambda run: run.scores["validation_accuracy"], default=None)
+    """Choose on validation rows, or by the user's own score. Without one there is no winner."""
+    trials = list(runs)
+    return next(iter(Objective.of(trials[0]).ranked(trials)), None) if trials else None
+
+
+def varying(runs: Sequence[Run]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run.params)
+    return [key for key in keys if len({repr(run.params.get(key)) for run in runs}) > 1]
+
+
+def shared_metrics(runs: Iterable[Run]) -> list[Metric]:
+    """Return the headline metrics that every probed run has."""
+    profiles = [run.profile for run in runs if run.profile]
+    declared = profiles[0].metrics if profiles else []
+    return [m for m in declared if m.headline and all(profile.has(m) for profile in profiles)]
+
+
+def are_numbers(values: Iterable[Any]) -> bool:
+    return all(type(value) in (int, float) and math.isfinite(value) for value in values)
+
+
+def spans_decades(values: Sequence[float]) -> bool:
+    """Whether these belong on a logarithmic axis."""
+    return min(values) > 0 and max(values) >= 10 * min(values)
 
 
 def mean_score(runs: list[Run], score: str = "test_accuracy") -> float:

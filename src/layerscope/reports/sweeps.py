@@ -1,13 +1,16 @@
-"""A sweep of any study: its winner, and a table with whichever parameters vary."""
+"""A sweep of any study: its winner, what it teaches, and a table of its trials."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from layerscope.reports.charts import Axis, Chart, Line, Look, Plot, nth_look
-from layerscope.reports.grouping import best_trial, grouped, is_scored, named_apart, sharing
+from layerscope.reports.grouping import best_trial, grouped, named_apart, sharing, varying
+from layerscope.reports.history_charts import history_charts
+from layerscope.reports.objectives import Objective
+from layerscope.reports.parameter_charts import parameter_charts
+from layerscope.reports.predictors import predictors
 from layerscope.reports.sections import Presenter, Section, data_notes, tally
 from layerscope.reports.tables import Table, number, run_row
-from layerscope.runs import Run
+from layerscope.runs import OWN_MODEL, Run
 
 
 def sweeps(runs: Iterable[Run]) -> dict[str, list[Run]]:
@@ -21,84 +24,102 @@ def sweeps(runs: Iterable[Run]) -> dict[str, list[Run]]:
         sweep, dataset = sharing("sweep", "dataset")(run)
         return f"{sweep}" if len(datasets[sweep]) == 1 else f"{sweep} on {dataset}"
 
-    trials = [run for run in runs if "sweep" in run.params]
+    trials = [run for run in runs if "sweep" in run.params and run.study != OWN_MODEL]
     by_name = grouped(trials, lambda run: run.params["sweep"])
     datasets = {sweep: grouped(own, sharing("dataset")) for sweep, own in by_name.items()}
     return named_apart(grouped(trials, setting).values(), name)
 
 
+def swept_parameters(trials: list[Run]) -> list[str]:
+    """Return those that vary, but for the seed and any that merely follow from the others."""
+    searched = dict.fromkeys(key for trial in trials for key in trial.searched)
+    return [
+        key
+        for key in searched or varying(trials)
+        if key != "seed" and len({repr(trial.setting(key)) for trial in trials}) > 1
+    ]
+
+
+def settings_of(trials: list[Run]) -> dict[str, Any]:
+    """Return the parameters that all trials share."""
+    left_out = {*varying(trials), "sweep", "data_hash"}
+    return {k: v for k, v in trials[0].params.items() if k not in left_out and v is not None}
+
+
 def described(params: Mapping[str, Any], keys: Iterable[str], study: Presenter) -> str:
-    named = ((study.headings.get(key, key.replace("_", " ")), params.get(key)) for key in keys)
+    named = ((_name(key, study), params.get(key)) for key in keys)
     return ", ".join(
         f"{name} = {number(value, '.4g')}" for name, value in named if value is not None
     )
 
 
+def _name(key: str, study: Presenter) -> str:
+    return study.headings.get(key, key.replace("_", " "))
+
+
 def sweep_section(name: str, trials: list[Run], study: Presenter) -> Section:
-    keys = dict.fromkeys(key for trial in trials for key in trial.params)
-    varying = [key for key in keys if len({repr(trial.params.get(key)) for trial in trials}) > 1]
-    columns = list(dict.fromkeys([*study.axes, *varying]))
-    shared = [key for key in keys if key not in (*columns, "sweep", "data_hash")]
-    headlines, dataset = [tally(trials, "trial")], trials[0].params["dataset"]
-    accuracies = [trial.scores["test_accuracy"] for trial in trials if is_scored(trial)]
-    if best := best_trial(trials):
-        settings = f" ({described(best.params, columns, study)})" if columns else ""
-        headlines.append(
-            f"The best on validation rows is {best.name}{settings}: "
-            f"{best.scores['validation_accuracy']:.1%} there and "
-            f"{best.scores['test_accuracy']:.1%} on the test rows of {dataset}."
-        )
-    elif accuracies:
-        spread = " to ".join(dict.fromkeys(f"{pick(accuracies):.1%}" for pick in (min, max)))
-        headlines.append(
-            f"Test accuracy on {dataset}: {spread}. No rows were held out for validation, so no "
-            "trial is picked as the best."
-        )
+    columns = list(dict.fromkeys([*study.axes, *varying(trials)]))
+    swept, best = swept_parameters(trials), best_trial(trials)
+    objective = Objective.of(trials[0])
+    section = Section(f"Sweep “{name}”", f"sweep-{name}", notes=data_notes(trials))
+    section.headlines = [tally(trials, "trial"), *_outcome(trials, best, columns, study)]
+    section.findings, charts = predictors(trials, swept)
+    section.charts = [*parameter_charts(trials, {key: _name(key, study) for key in swept}), *charts]
+    watched = (t for t in [*objective.ranked(trials), *trials] if t.history is not None)
+    section.charts += history_charts(next(watched, trials[0]))
+    # A paper's trials keep the order of its axes. Otherwise the best come first.
+    ranks = {id(trial): rank for rank, trial in enumerate(objective.ranked(trials))}
+    ordered = sorted(
+        trials, key=lambda trial: 0 if study.axes else ranks.get(id(trial), len(ranks))
+    )
     rows = [
         run_row(trial, _cells(trial, columns, study), trial is best)
-        for trial in sorted(trials, key=sharing(*study.axes))
+        for trial in sorted(ordered, key=sharing(*study.axes))
     ]
+    shared = [key for key in settings_of(trials) if key not in columns]
     caption = f"All trials: {described(trials[0].params, shared, study)}."
     if any(row.cells["Published"] for row in rows):
         caption += " Published accuracies are the paper's, with its own recipe and budget."
-    charts, tables = list(_learning_rate_chart(trials)), [Table(caption, rows)]
-    notes = data_notes(trials)
-    return Section(
-        f"Sweep “{name}”", f"sweep-{name}", headlines, notes=notes, charts=charts, tables=tables
-    )
+    section.tables = [Table(caption, rows)]
+    return section
+
+
+def _outcome(
+    trials: list[Run], best: Run | None, columns: list[str], study: Presenter
+) -> list[str]:
+    objective, dataset = Objective.of(trials[0]), trials[0].params["dataset"]
+    test = objective.on_test_rows
+    if best:
+        which = best.name + (f" ({described(best.params, columns, study)})" if columns else "")
+        if test == objective or not test.text(best):
+            return [f"The best by {objective.name} is {which}: {objective.text(best)}."]
+        score = "" if objective.is_share else objective.name.removeprefix("validation ") + " "
+        return [
+            f"The best on validation rows is {which}: {score}{objective.text(best)} there and "
+            f"{test.text(best)} on the test rows of {dataset}."
+        ]
+    if not (scored := sorted(test.finished(trials), key=test.value)):
+        return []
+    spread = " to ".join(dict.fromkeys(map(test.text, (scored[0], scored[-1]))))
+    return [
+        f"T{test.name[1:]} on {dataset}: {spread}. No rows were held out for validation, so no "
+        "trial is picked as the best."
+    ]
 
 
 def _cells(trial: Run, columns: list[str], study: Presenter) -> dict[str, str]:
-    headings = {key: study.headings.get(key, key.replace("_", " ").capitalize()) for key in columns}
-    return {
-        "Test": number(trial.scores.get("test_accuracy"), ".2%"),
-        "Published": number(study.published(trial), ".1%"),
-        "Validation": number(trial.scores.get("validation_accuracy"), ".2%"),
-        **{heading: number(trial.params.get(key), ".4g") for key, heading in headings.items()},
+    objective = Objective.of(trial)
+    scores = {"Test": objective.on_test_rows, "Validation": objective}
+    if not objective.is_share:
+        scores = {score.name[0].upper() + score.name[1:]: score for score in scores.values()}
+    cells = {heading: score.text(trial, 2) for heading, score in scores.items()}
+    cells["Published"] = number(study.published(trial), ".1%")
+    sizes = {
         "Parameters": number(trial.scores.get("parameters"), ",.0f"),
         "Images/s": number(trial.scores.get("images_per_second"), ",.0f"),
     }
-
-
-def _learning_rate_chart(trials: list[Run]) -> Iterator[Chart]:
-    """Show a search over the learning rate, whose trials the other charts leave out."""
-    trials = [trial for trial in trials if "learning_rate" in trial.params]
-    done = [trial for trial in trials if is_scored(trial, "validation_accuracy")]
-    rates = [float(trial.params["learning_rate"]) for trial in done]
-    if len(set(rates)) < 2:
-        return
-    accuracies = [trial.scores["validation_accuracy"] for trial in done]
-    unfinished = [float(t.params["learning_rate"]) for t in trials if t.status != "complete"]
-    yield Chart(
-        "learning-rate",
-        "Trials by learning rate",
-        "Each point is a trial. Its other parameters may differ too: the table has them.",
-        [
-            Plot(
-                Axis("Learning rate (log scale)", log=True),
-                Axis("Validation accuracy", percent=True),
-                [Line(rates, accuracies, Look(nth_look(0).colour, "o", "none"), "complete trial")],
-                absent=unfinished,
-            )
-        ],
-    )
+    for key in columns:
+        heading = study.headings.get(key, key.replace("_", " ").capitalize())
+        is_taken = heading in (*cells, *sizes, "Run", "Status", "Reason")
+        cells[f"{key} (set)" if is_taken else heading] = number(trial.params.get(key), ".4g")
+    return cells | sizes

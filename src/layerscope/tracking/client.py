@@ -16,7 +16,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from layerscope.errors import LayerscopeError, without_credentials
 from layerscope.tracking.databases import ensure_database
-from layerscope.tracking.location import check_reachable, sqlite_path
+from layerscope.tracking.location import DATABASES, check_reachable, sqlite_path
 
 DEFAULT_EXPERIMENT = "layerscope"
 ARTIFACTS = "mlruns"
@@ -49,9 +49,14 @@ def connect(uri: str) -> MlflowClient:
 
 def experiment_id(client: MlflowClient, project: Path) -> str:
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME") or DEFAULT_EXPERIMENT
+    if client.tracking_uri.startswith("databricks") and not name.startswith("/"):
+        raise LayerscopeError(
+            "Databricks names an experiment by its path in the workspace. Set "
+            "MLFLOW_EXPERIMENT_NAME to one, such as /Shared/layerscope."
+        )
     if not client.get_experiment_by_name(name):
         # A server places artifacts itself. Otherwise MLflow would use the current folder.
-        served = not client.tracking_uri.startswith(("sqlite", "postgresql", "mysql", "mssql"))
+        served = not client.tracking_uri.startswith(DATABASES)
         database = sqlite_path(client.tracking_uri)
         folder = (database.parent if database else project) / ARTIFACTS / DEFAULT_EXPERIMENT
         try:

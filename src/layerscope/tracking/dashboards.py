@@ -10,16 +10,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socketserver import ThreadingMixIn
 from tempfile import TemporaryFile
+from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import optuna_dashboard
 import psutil
+from mlflow import MlflowClient
 from optuna.storages import RDBStorage
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError
-from layerscope.tracking.client import connect, experiment_id, tracking_errors
-from layerscope.tracking.location import check_reachable, tracking_uri
+from layerscope.tracking.client import DEFAULT_EXPERIMENT, connect, experiment_id, tracking_errors
+from layerscope.tracking.location import (
+    DATABASES,
+    LOCAL_ADDRESS,
+    check_reachable,
+    tracking_uri,
+    web_address,
+)
 from layerscope.tracking.optuna_view import open_storage
 
 HOST = "127.0.0.1"
@@ -32,17 +40,49 @@ def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
             "This folder has no params.yaml and no mlflow.db. Run it in a project."
         )
     with tracking_errors():
-        experiment, storage = experiment_id(connect(uri), project), open_storage(project)
+        experiment = _experiment(connect(uri), project)
+        storage = open_storage(project, _Relinked)
+    assert isinstance(storage, _Relinked)
     # As for Ctrl-C, so that the server is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
         dashboard = stack.enter_context(_dashboard(storage, _free(optuna_port)))
-        if not uri.startswith("http"):
-            uri = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
-        print(f"MLflow: {uri}/#/experiments/{experiment}/runs?workflowType=machine_learning")
-        print(f"Optuna: http://{HOST}:{dashboard.server_port}", flush=True)
+        if uri.startswith(DATABASES):
+            uri = storage.address = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
+        page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
+        print(f"MLflow: {uri}{page if web_address(uri) else ''}")
+        print(f"Optuna: http://{HOST}:{dashboard.server_port}")
+        for study in storage.get_all_studies():
+            if study.user_attrs.get("status") == "current":
+                address = f"http://{HOST}:{dashboard.server_port}/dashboard/studies"
+                print(f"  {study.study_name}: {address}/{study._study_id}")
+        sys.stdout.flush()
         say("Ctrl-C stops them.")
         dashboard.serve_forever()
+
+
+def _experiment(client: MlflowClient, project: Path) -> str:
+    """Return the pipeline's experiment if it has runs, or else that of the latest run."""
+    name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    ours = client.get_experiment_by_name(name or DEFAULT_EXPERIMENT)
+    is_used = ours and client.search_runs([ours.experiment_id], max_results=1)
+    if not name and not is_used and client.tracking_uri.startswith(DATABASES):
+        every = [found.experiment_id for found in client.search_experiments()]
+        for latest in client.search_runs(every, max_results=1):
+            return latest.info.experiment_id
+    return experiment_id(client, project)
+
+
+class _Relinked(RDBStorage):
+    """Trials link to MLflow at its usual port, which may be taken."""
+
+    address = LOCAL_ADDRESS
+
+    def get_study_system_attrs(self, study_id: int) -> dict[str, Any]:
+        return {
+            key: value.replace(LOCAL_ADDRESS, self.address) if isinstance(value, str) else value
+            for key, value in super().get_study_system_attrs(study_id).items()
+        }
 
 
 def _free(port: int) -> int:

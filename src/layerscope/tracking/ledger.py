@@ -1,5 +1,6 @@
 """MLflow as a view of the result files: whatever is missing gets logged, and nothing twice."""
 
+import json
 import os
 import posixpath
 import socket
@@ -8,31 +9,40 @@ from pathlib import Path
 from typing import Any, Literal
 
 import psutil
-from mlflow.entities import LifecycleStage, ViewType
+from mlflow.entities import Dataset, DatasetInput, InputTag, LifecycleStage, ViewType
 from mlflow.entities import Run as Tracked
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
+from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_RUN_NAME
 
 from layerscope.errors import LayerscopeError
 from layerscope.files import FAILURE, OUTCOME, PROVENANCE, WEIGHTS, digest, file_digest, read_json
+from layerscope.history import EPOCHS, read_history
 from layerscope.outputs import PROFILE_FILES, listed_pictures
 from layerscope.profile import Profile
+from layerscope.reports.objectives import Objective
 from layerscope.runs import OWN_MODEL, Run, Trial
 from layerscope.tracking import layout
 from layerscope.tracking.client import connect, experiment_id
 from layerscope.tracking.location import tracking_uri
-from layerscope.tracking.reading import search
+from layerscope.tracking.notes import note_tags, plain, profile_note, sweep_note
+from layerscope.tracking.reading import described_run, search
 from layerscope.tracking.writing import Point, is_local, log, log_results, summary_tags
 
 OWNER = "layerscope.owner"  # the host and process that last wrote to an unfinished run
 STATUSES = {"complete": "FINISHED", "pruned": "KILLED", "failed": "FAILED"}
 MEASURED = ("images_per_second", "seconds", "peak_gpu_memory_bytes")
-SENT_UNCHANGED = (WEIGHTS, "metrics.csv", "profile.json", "report.html")
+SENT_UNCHANGED = (WEIGHTS, "metrics.csv", "profile.json", EPOCHS)
 # The folder of a trial's probe results, False if it gets none, or None if they are still to come.
 Probed = Path | Literal[False] | None
 
 
 def is_deleted(tracked: Tracked) -> bool:
     return tracked.info.lifecycle_stage == LifecycleStage.DELETED
+
+
+def run_page(tracked: Tracked) -> str:
+    """Return its address within MLflow's interface."""
+    return f"#/experiments/{tracked.info.experiment_id}/runs/{tracked.info.run_id}"
 
 
 def content_of(tracked: Tracked) -> list[str | None]:
@@ -74,6 +84,49 @@ class Ledger:
         if not is_deleted(tracked) and (not is_there or self._lacks(tracked, {page.name: page})):
             self.client.log_artifact(tracked.info.run_id, str(page))
             self.tag(tracked, {layout.REPORT: content})
+        if not is_deleted(tracked):
+            self._note(tracked, f"Open [{page.name}]({run_page(tracked)}/artifacts/{page.name}).")
+            reports = [r for key, runs in self.runs.items() if key[:7] == "report-" for r in runs]
+            self.supersede(reports, tracked)
+
+    def supersede(self, rivals: list[Tracked], current: Tracked) -> None:
+        """Mark the finished rivals in their names, and unmark `current` if it is back."""
+        for tracked in rivals:
+            is_current = tracked.info.run_id == current.info.run_id
+            by = "" if is_current else current.info.run_id
+            is_open = is_deleted(tracked) or (tracked.info.status == "RUNNING" and not is_current)
+            if not is_open and tracked.data.tags.get(layout.SUPERSEDED_BY, "") != by:
+                name = tracked.data.tags[MLFLOW_RUN_NAME].removesuffix(layout.SUPERSEDED)
+                name += "" if is_current else layout.SUPERSEDED
+                self.tag(tracked, {layout.SUPERSEDED_BY: by, MLFLOW_RUN_NAME: name})
+
+    def name_data(self, tracked: Tracked, name: str, path: str, md5: str) -> None:
+        """Give the run its data set as an input."""
+        if not (tracked.inputs and tracked.inputs.dataset_inputs):
+            dataset = Dataset(name, md5, "local", json.dumps({"uri": path}))
+            used = DatasetInput(dataset, [InputTag(MLFLOW_DATASET_CONTEXT, "training")])
+            self.client.log_inputs(tracked.info.run_id, [used])
+
+    def describe_sweep(self, key: str, trials: list[Tracked]) -> None:
+        """Give the parent run with this key its trials' settings and their winner."""
+        if not self.runs[key] or is_deleted(parent := self.runs[key][0]):
+            return
+        runs = list(map(described_run, trials))
+        links = {run.name: run_page(tracked) for run, tracked in zip(runs, trials, strict=True)}
+        study = trials[0].data.tags.get("optuna.study")
+        self._note(parent, sweep_note(runs, links, study))
+        self.tag(parent, {"optuna.study": study} if study else {})
+        objective = Objective.of(runs[0])
+        for best in objective.ranked(runs)[:1] if study else ():
+            self.tag(parent, {"best_trial": best.name})
+            for score in (objective, objective.on_test_rows):
+                name = f"best_{score.key}"
+                if score.finished([best]) and parent.data.metrics.get(name) != score.value(best):
+                    self.client.log_metric(parent.info.run_id, name, score.value(best))
+                    parent.data.metrics[name] = score.value(best)
+
+    def _note(self, tracked: Tracked, note: str) -> None:
+        self.tag(tracked, note_tags(tracked.data.tags, note))
 
     def _holder(self, key: str, name: str) -> Tracked:
         """Return the run with this key that holds others or a file, and has no work of its own."""
@@ -111,7 +164,8 @@ class Ledger:
             self.tag(tracked, {layout.PROBES_FAILED: reason, layout.PROBES: probes})
         elif probed:
             images = images or is_local(self.client, tracked.info)
-            done = {layout.IMAGES: True} if images and trial.study == OWN_MODEL else {}
+            has_pictures = trial.study == OWN_MODEL or listed_pictures(probed)
+            done = {layout.IMAGES: True} if images and has_pictures else {}
             names = _probe_files(probed, images)
             logged = {*done, layout.PROBES} <= tracked.data.tags.keys()
             if not logged or self._lacks(
@@ -155,7 +209,7 @@ class Ledger:
 
     def _search(self, condition: str) -> list[Tracked]:
         where = f"tags.`{layout.TRIAL}` {condition}"
-        return list(search(self.client, [self.experiment], where, ViewType.ALL))
+        return search(self.client, [self.experiment], where, ViewType.ALL)
 
     def _refresh(self, key: str) -> list[Tracked]:
         """Ask again before creating anything, since a colleague may have logged it meanwhile."""
@@ -167,6 +221,8 @@ class Ledger:
         runs: list[Tracked], outcome: str, probes: str | Literal[False] | None
     ) -> Tracked | None:
         """Metrics cannot be replaced, so other probe results need another run."""
+        # Whoever deletes a superseded run is tidying up, and does not mean to lose the trial.
+        runs = [r for r in runs if not (is_deleted(r) and r.data.tags.get(layout.SUPERSEDED_BY))]
         same = [run for run in runs if run.data.tags.get(layout.OUTCOME) == outcome]
         fitting = [
             run
@@ -220,22 +276,29 @@ class Ledger:
         )
         self._log_curves(tracked, outcome["curves"])
         if commit := provenance.pop("git_commit"):
-            provenance["mlflow.source.git.commit"] = commit
+            # MLflow shows a commit only beside the name of a source.
+            provenance |= {"mlflow.source.git.commit": commit, "mlflow.source.name": "dvc.yaml"}
         if run.reason:
-            provenance["mlflow.note.content"] = run.reason
+            self._note(tracked, plain(run.reason))
+        if "traceback" in outcome:
+            self.client.log_text(info.run_id, outcome["traceback"], "traceback.txt")
         points = [(key, 0, value) for key, value in scores.items() if key not in outcome["curves"]]
-        log(self.client, info, points, tags=provenance | summary_tags(run))
+        log(self.client, info, points)
+        self.tag(tracked, provenance | summary_tags(run))
         for file in _trained_files(folder).values():
             self.client.log_artifact(info.run_id, str(file))
         self.client.set_terminated(info.run_id, STATUSES[run.status])
         self.tag(tracked, {layout.OUTCOME: outcome_digest})
 
     def _log_probes(self, tracked: Tracked, probed: Path, images: bool) -> None:
-        profile = Profile.load(probed, samples=not images)
+        run = described_run(tracked)
+        run.profile = profile = Profile.load(probed).shareable(images)
+        run.history = read_history(probed / EPOCHS) if (probed / EPOCHS).exists() else None
         files = {name: (probed / name).read_bytes() for name in _probe_files(probed, images)}
         if not images:
-            files["samples.csv"] = profile.shareable(with_images=False).files()["samples.csv"]
-        log_results(self.client, tracked.info, profile, files)
+            files["samples.csv"] = profile.files()["samples.csv"]
+        log_results(self.client, tracked.info, run, files)
+        self._note(tracked, profile_note(profile))
         self.tag(tracked, {f"probes.{name}": v for name, v in profile.provenance.items()})
 
 
@@ -245,14 +308,15 @@ def _trained_files(folder: Path) -> dict[str, Path]:
 
 def _probe_files(probed: Path, images: bool) -> list[str]:
     pictures = listed_pictures(probed) if images else ()
-    return [name for name in [*PROFILE_FILES, *pictures] if (probed / name).exists()]
+    return [name for name in [*PROFILE_FILES, EPOCHS, *pictures] if (probed / name).exists()]
 
 
 def _probes_digest(trial: Trial, probed: Path) -> str:
     """Hash what the report shows. A model's section names its samples, so their files count."""
     if (probed / FAILURE).exists():
         return file_digest(probed / FAILURE)
-    names = ["metrics.csv", *(["samples.csv", "baseline.csv"] if trial.study == OWN_MODEL else [])]
+    names = ["metrics.csv", EPOCHS]
+    names += ["samples.csv", "baseline.csv"] if trial.study == OWN_MODEL else []
     hashes = [file_digest(probed / name) for name in names if (probed / name).exists()]
     return digest(hashes + read_json(probed / "profile.json").get("metrics", []))
 

@@ -14,6 +14,9 @@ from sqlalchemy import URL, make_url
 from layerscope.errors import LOGIN, LayerscopeError, without_credentials
 
 SQLITE = "sqlite:///"
+DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+# Where `mlflow ui` and `layerscope ui` serve a database by default.
+LOCAL_ADDRESS = "http://127.0.0.1:5000"
 CONNECT_SECONDS = 4
 DEFAULT_PORTS = {"postgresql": 5432, "mysql": 3306, "mssql": 1433}
 
@@ -26,7 +29,7 @@ def resolve_uri(uri: str, folder: Path) -> str:
     if uri.startswith(SQLITE):
         url = make_url(uri)
         return url.set(database=(folder / str(url.database)).as_posix()).render_as_string()
-    if "://" not in uri and not uri.startswith("databricks"):
+    if "://" not in uri and not uri.startswith(("databricks", "arn:")):
         raise LayerscopeError(
             f"{without_credentials('://' + uri)[3:]!r} is not a tracking URI. "
             "Write http://HOST:PORT for a server or sqlite:///FILE for a database."
@@ -42,6 +45,13 @@ def resolve_uri(uri: str, folder: Path) -> str:
 def tracking_uri(folder: Path, given: str | None = None) -> str:
     uri = given or os.environ.get("MLFLOW_TRACKING_URI") or f"{SQLITE}mlflow.db"
     return resolve_uri(uri.strip(), folder)
+
+
+def web_address(uri: str) -> str | None:
+    """Return where a browser finds this store. A managed service has its own way in."""
+    if uri.startswith(("http://", "https://")):
+        return without_credentials(uri).rstrip("/")
+    return LOCAL_ADDRESS if uri.startswith(DATABASES) else None
 
 
 def optuna_uri(folder: Path) -> str:

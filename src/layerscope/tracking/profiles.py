@@ -14,6 +14,7 @@ from layerscope.runs import Run
 from layerscope.tracking import layout
 from layerscope.tracking.client import connect, tracking_errors
 from layerscope.tracking.location import check_reachable
+from layerscope.tracking.notes import note_tags, profile_note
 from layerscope.tracking.writing import is_local, log, log_files, log_results, summary_tags
 
 # The PROBES tag of a run whose profile a later one may replace, since it has no metrics by layer.
@@ -45,7 +46,8 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
         # Parameters cannot change, and the user's own come first.
         log(client, info, params={k: v for k, v in params.items() if k not in target.data.params})
         shared = profile.shareable(is_local(client, info) if images is None else images)
-        log_results(client, info, profile, shared.files())
+        log_results(client, info, Run(name, params=params, profile=shared), shared.files())
+        log(client, info, tags=note_tags(target.data.tags, profile_note(profile)))
         _mark(client, info, params, "logged")
         status = "FINISHED"
     finally:

@@ -10,7 +10,8 @@ from layerscope.console import say
 from layerscope.errors import LayerscopeError, without_credentials
 from layerscope.runs import Trial
 from layerscope.tracking.client import tracking_errors
-from layerscope.tracking.ledger import Ledger, Probed, is_deleted
+from layerscope.tracking.ledger import Ledger, Probed, is_deleted, run_page
+from layerscope.tracking.location import web_address
 from layerscope.tracking.optuna_view import OptunaPlan, OptunaView, open_storage
 
 
@@ -32,7 +33,9 @@ class Views:
         if plan:
             if plan.name not in self.studies:
                 self.studies[plan.name] = OptunaView(self.storage, plan)
-            number = self.studies[plan.name].record(trial, folder, tracked.info.run_id)
+            site = web_address(self.ledger.client.tracking_uri)
+            address = site and f"{site}/{run_page(tracked)}"
+            number = self.studies[plan.name].record(trial, folder, tracked.info.run_id, address)
             if not is_deleted(tracked):
                 self.ledger.tag(tracked, {"optuna.study": plan.name, "optuna.trial": number})
         return tracked

@@ -10,8 +10,12 @@ from typing import Any
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunInfo, RunTag
 
+from layerscope.csv_files import as_csv
 from layerscope.files import FORMAT_VERSION
+from layerscope.history import curve_points
 from layerscope.profile import Profile
+from layerscope.reports.exports import by_layer, layer_numbers
+from layerscope.reports.page import render_report
 from layerscope.runs import Run
 from layerscope.tracking import layout
 
@@ -54,13 +58,19 @@ def log(
     )
 
 
-def log_results(
-    client: MlflowClient, info: RunInfo, profile: Profile, files: dict[str, bytes]
-) -> None:
-    """Log the metrics with the layer as the step, and the profile's files as artifacts."""
+def log_results(client: MlflowClient, info: RunInfo, run: Run, files: dict[str, bytes]) -> None:
+    """Log a run's metrics by layer and by step, and its profile's files, table and figures."""
+    profile = run.profile
+    assert profile is not None
     log(client, info, _by_layer(profile, ""))
     if profile.untrained:
         log(client, info, _by_layer(profile.untrained, "untrained/"))
+    if run.history is not None:
+        log(client, info, curve_points(run.history, profile.metrics))
+    files = files | {
+        layout.LAYERS: as_csv(by_layer(profile)),
+        "report.html": render_report([run]).encode(),
+    }
     log_files(client, info, {f"{layout.RESULTS_FOLDER}/{name}": v for name, v in files.items()})
 
 
@@ -85,7 +95,7 @@ def _by_layer(profile: Profile, prefix: str) -> Iterator[Point]:
     curves = {name: profile.values(name) for name in others if not name.endswith(NOT_LOGGED)}
     curves |= {metric.key: profile.values(metric) for metric in profile.metrics}
     for key, values in curves.items():
-        for step, value in enumerate(values, 0 if profile.layers[0] == "input" else 1):
+        for step, value in zip(layer_numbers(profile), values, strict=True):
             yield prefix + key, step, float(value)
 
 
