@@ -16,6 +16,7 @@ import torch
 
 import layerscope
 from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.sources import Source
 from layerscope.pipeline.models import CAPTURE_VERSION
 from layerscope.probes.choosing import BUILT_IN
 from layerscope.studies import STUDIES
@@ -31,11 +32,13 @@ INPUTS = torch.tensor(IMAGES.test_images) / 255
 def trained(study, settings):
     # Only some processors have bfloat16.
     with TemporaryDirectory() as work, patch("torch.cpu._is_avx512_bf16_supported", lambda: False):
-        outcome = study.train(
-            settings.on(IMAGES), IMAGES, Workplace(torch.device("cpu"), Path(work))
-        )
+        data = Source.of(IMAGES) if study is STUDIES["custom"] else IMAGES
+        outcome = study.train(settings.on(IMAGES), data, Workplace(torch.device("cpu"), Path(work)))
     with torch.no_grad():
-        return [*outcome.curves["train_loss"], *outcome.network.eval()(INPUTS[:2]).flatten()]
+        return [
+            *outcome.curves.get("train_loss", ()),
+            *outcome.network.eval()(INPUTS[:2]).flatten(),
+        ]
 
 
 def probed(name):
@@ -72,6 +75,7 @@ PLAIN = {
     "depth": 7,
 }
 MONTAVON = {"epochs": 2, "batch_size": 32, "learning_rates": 0.03, "pretraining_epochs": 1}
+CUSTOM = {"model": "tests.networks:linear", "epochs": 2, "batch_size": 16, "augment": True}
 # By study, and by what tells apart two cases of the same versions.
 TRAININGS = [
     ("oyallon", ", relu", PLAIN),
@@ -85,6 +89,8 @@ TRAININGS = [
     ("montavon", "", MONTAVON),
     ("montavon", "", MONTAVON | {"network": "pmlp"}),
     ("montavon", "", MONTAVON | {"network": "cnn", "training": "alternate"}),
+    ("custom", "", CUSTOM),
+    ("custom", "", CUSTOM | {"train": "tests.networks:sgd"}),
 ]
 
 

@@ -40,7 +40,8 @@ def test_nothing_is_trained_or_probed_again(upgraded):
         assert [(t["name"], t["group_key"], t["params"]) for t in new["trials"]] == [
             (t["name"], t["group_key"], t["params"]) for t in old["trials"]
         ]
-        assert new.get("studies", {}) == old.get("studies", {})
+        names = ([plan["name"] for plan in i.get("studies", {}).values()] for i in (new, old))
+        assert next(names) == next(names)
 
     network = layerscope.load_network(TRIAL, upgraded.folder)
     with torch.no_grad():

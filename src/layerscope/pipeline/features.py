@@ -1,10 +1,12 @@
 """Storing each layer's features, for the studies' networks and for the user's models."""
 
 import re
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -22,19 +24,21 @@ from layerscope.files import (
     file_digest,
     write_json,
 )
-from layerscope.options import Options
+from layerscope.options import CAPTURE, Options
 from layerscope.pipeline import models
 from layerscope.pipeline.fingerprints import version_key
 from layerscope.pipeline.isolation import isolated
+from layerscope.pipeline.origins import Origin, as_users_errors, changed_files, check_unchanged
 from layerscope.pipeline.outcomes import machine, read_outcome, write_failure
 from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import TRAINING_STAGES, Params
 from layerscope.pipeline.store import Store
-from layerscope.pipeline.trials import as_index, read_trials
+from layerscope.pipeline.trials import as_index, read_index, read_trials
 from layerscope.runs import OWN_MODEL, Trial
 from layerscope.studies import STUDIES
+from layerscope.studies.custom.study import CUSTOM
 
-NETWORK_BATCH_SIZE = 128
+EPOCH_ROWS = 2000
 
 
 def store_features(params: Params) -> None:
@@ -46,27 +50,57 @@ def store_features(params: Params) -> None:
             or (_is_forced() and isolated(models.can_build, model.model, model.weights))
         ):
             store.forget(trial.fingerprint)
-    work = {t.fingerprint: (t.fingerprint, partial(_of_model, t, params)) for t in own.values()}
-    version = version_key("features", {"capture": models.CAPTURE_VERSION})
-    for trial in read_trials(*TRAINING_STAGES):
-        if weights := read_outcome(trial).get("weights"):
-            key = digest(trial.fingerprint, weights, version)
-            work[trial.fingerprint] = key, partial(_of_network, trial, params)
-    missing = [(key, extract) for key, extract in work.values() if not store.find(key)]
+    work = {trial.fingerprint: partial(_of_model, trial, params) for trial in own.values()}
+    trained, snapshots = read_trials(*TRAINING_STAGES), read_index("sweep").get("epochs", {})
+    of_trial, of_epoch = {t.fingerprint: t.fingerprint for t in own.values()}, defaultdict(dict)  # type: ignore[var-annotated]
+
+    def planned(trial: Trial, stored: str, options: Options, is_sample: bool) -> str:
+        """`stored` is the key of the weights."""
+        version = version_key("features", {"capture": models.CAPTURE_VERSION})
+        chosen = [options.chosen(CAPTURE)] if is_sample else []
+        key = digest(stored, read_outcome(trial)["weights"], version, *chosen)
+        if (found := store.find(key)) and (found / OUTCOME).exists():
+            store.forget(key)  # Only a failure leaves an outcome here.
+        work[key] = partial(_of_network, trial, stored, options, is_sample)
+        return key
+
+    for trial in (trial for trial in trained if read_outcome(trial).get("weights")):
+        options = params.options_for(trial)
+        if options != params.options_for(
+            next(t for t in trained if t.fingerprint == trial.fingerprint)
+        ):
+            raise LayerscopeError(
+                f"Another sweep has the trial {trial.name} too, but another `probe`."
+            )
+        of_trial[trial.fingerprint] = planned(
+            trial, trial.fingerprint, options, trial.study == CUSTOM
+        )
+        for epoch, stored in snapshots.get(trial.fingerprint, {}).items():
+            of_epoch[trial.fingerprint][epoch] = planned(trial, stored, for_epochs(options), True)
+    missing = [key for key in work if not store.find(key)]
     with progress("Extracting features", len(missing)) as advance:
-        for key, extract in missing:
-            store.make(key, extract)
+        for key in missing:
+            store.make(key, work[key])
             advance(1)
-    of_trial = {fingerprint: key for fingerprint, (key, _) in work.items()}
-    index = as_index(list(own.values()), of_trial=of_trial, origins=models.model_origins())
-    store.publish(of_trial.values(), index)
+    index = as_index(
+        list(own.values()), of_trial=of_trial, of_epoch=of_epoch, origins=models.model_origins()
+    )
+    store.publish(work, index)
 
 
-def analysed(trial: Trial) -> Source:
-    """Return the rows whose features are stored."""
+def for_epochs(options: Options) -> Options:
+    """Return the options of `probe_epochs`. Like a Monitor's, they give the same rows each time."""
+    rows = min(options.max_rows or EPOCH_ROWS, EPOCH_ROWS)
+    return replace(options, max_rows=rows, baseline=False, maps=False)
+
+
+def analysed(trial: Trial, options: Options | None = None) -> Source:
+    """Return the rows whose features are stored. Of a paper's network, those are all."""
     source = read_prepared()[trial.data].source()
     if trial.study == OWN_MODEL:
         return source.sampled(trial.params.get("max_rows"), trial.params.get("seed", 0))
+    if trial.study == CUSTOM and options:
+        return source.sampled(options.max_rows, options.seed)
     return STUDIES[trial.study].analysed(source, trial.params)
 
 
@@ -79,26 +113,36 @@ def _is_forced() -> bool:
     return False
 
 
-def _of_network(trial: Trial, params: Params, result: Path) -> None:
-    # Imported here, so that a stage with nothing to extract never loads torch.
-    from layerscope.capture.loading import LoadedModel
-    from layerscope.capture.sources import source_features
-    from layerscope.training.weights import probed_layers, read_network
+def _of_network(trial: Trial, stored: str, options: Options, is_sample: bool, result: Path) -> None:
+    weights = Store.of(trial.stage).folder(stored, afresh=True) / WEIGHTS
+    if trial.study != CUSTOM:
+        return _capture(trial, weights, options, is_sample, result)
+    check_unchanged(read_outcome(trial))
+    try:
+        isolated(_capture_users, trial, weights, options, is_sample, result)
+    except LayerscopeError as error:
+        write_failure(result, str(error))
+    return check_unchanged(read_outcome(trial))
 
-    study, provenance = STUDIES[trial.study], _start(params.device)
-    weights = Store.of(trial.stage).folder(trial.fingerprint, afresh=True) / WEIGHTS
-    network = read_network(weights, study.network)
-    options = replace(
-        params.options(trial.study),
-        layers=probed_layers(network),
-        pool=study.pool,
-        layout="BCHW",
-        batch_size=NETWORK_BATCH_SIZE,
-        verbose=False,
+
+def _capture(trial: Trial, weights: Path, options: Options, is_sample: bool, result: Path) -> None:
+    # Imported here, so that a stage with nothing to extract never loads torch.
+    from layerscope.capture.sources import source_features
+
+    study, provenance = STUDIES[trial.study], _start(options.device)
+    model, source = study.read(weights), analysed(trial)
+    source = source.sampled(options.max_rows, options.seed) if is_sample else source
+    captured = source_features(
+        model, source, replace(study.captured_with(options, model), verbose=False)
     )
-    (features,) = source_features(LoadedModel(network, None), analysed(trial), options)
-    write_features(result / FEATURES, features)
+    for file, features in zip((FEATURES, UNTRAINED), captured, strict=False):
+        write_features(result / file, features)
     write_json(result / PROVENANCE, machine() | provenance)
+
+
+def _capture_users(*arguments: Any) -> None:
+    with as_users_errors():
+        _capture(*arguments)
 
 
 def _of_model(trial: Trial, params: Params, result: Path) -> None:
@@ -111,9 +155,7 @@ def _of_model(trial: Trial, params: Params, result: Path) -> None:
         write_failure(result, str(error))
 
 
-def _extract(
-    trial: Trial, spec: str, origin: models.Origin, options: Options, result: Path
-) -> None:
+def _extract(trial: Trial, spec: str, origin: Origin, options: Options, result: Path) -> None:
     source, provenance = analysed(trial), _start(options.device)
     files = [result / FEATURES, result / UNTRAINED][: 1 + options.baseline]
     try:
@@ -124,7 +166,7 @@ def _extract(
             write_features(file, next(captured))
     except LayerscopeError as error:
         raise ModelError(str(error)) from error
-    if changed := models.changed_files(origin) + changed:
+    if changed := changed_files(origin) + changed:
         raise LayerscopeError(f"{changed[0]} has changed since the run began. Run it again.")
     outcome = {"status": "complete", "reason": "", "scores": {}, "curves": {}}
     write_json(result / OUTCOME, outcome | {"features": digest(list(map(file_digest, files)))})

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Any, TypeVar
@@ -14,20 +14,32 @@ from layerscope.errors import ModelError
 
 Result = TypeVar("Result")
 KILLED = "its process was killed, perhaps for lack of memory"
+PRELOADED = ("layerscope.capture.sources", "layerscope.pipeline.features")
+# Each of torch's optimisers imports torch._dynamo, which takes over a second.
+FOR_TRAINING = ("layerscope.pipeline.training", "layerscope.studies.custom.recipe", "torch._dynamo")
 
 
-def isolated(function: Callable[..., Result], *arguments: Any) -> Result:
+class KilledError(ModelError):
+    pass
+
+
+def isolated(
+    function: Callable[..., Result], *arguments: Any, preload: Sequence[str] = ()
+) -> Result:
+    """`preload` names further modules to import once for all such processes."""
     # The server imports torch once for all models. Only on Linux is it safe to fork after that.
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-    context.set_forkserver_preload(["layerscope.capture.sources", "layerscope.pipeline.features"])
+    context.set_forkserver_preload([*PRELOADED, *preload])
     process = ProcessPoolExecutor(1, context, _start, (dict(os.environ),))
+    future = process.submit(function, *arguments)
+    children = list(process._processes.values())
     try:
-        return process.submit(function, *arguments).result()
+        return future.result()
     except BrokenProcessPool as error:
-        raise ModelError(f"{KILLED.capitalize()}.") from error
+        raise KilledError(f"{KILLED.capitalize()}.") from error
     finally:
         # It has finished, or Ctrl-C was pressed. Threads of the user's must not keep it alive.
-        for child in multiprocessing.active_children():
+        for child in children:
             child.kill()
         process.shutdown()
 

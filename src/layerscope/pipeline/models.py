@@ -2,13 +2,11 @@
 
 import hashlib
 import os
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from traceback import extract_tb
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +16,22 @@ from layerscope.errors import LayerscopeError, ModelError
 from layerscope.feature_files import Features
 from layerscope.files import digest, read_if_whole
 from layerscope.options import CAPTURE, Options
-from layerscope.pipeline.fingerprints import content_digest
 from layerscope.pipeline.isolation import isolated
-from layerscope.pipeline.paths import INDEX, RESULTS, root, users_path
+from layerscope.pipeline.origins import (
+    Origin,
+    Tried,
+    as_users_errors,
+    changed_files,
+    hashes_of,
+    lacks_something,
+    settled,
+    tensors_of,
+)
+from layerscope.pipeline.paths import INDEX, RESULTS, users_path
 from layerscope.pipeline.prepared import prepare, read_prepared, source_at
 from layerscope.pipeline.schema import Model, Params
 from layerscope.pipeline.stamps import read_stamp
-from layerscope.pipeline.watching import is_users, watching
+from layerscope.pipeline.watching import watching
 from layerscope.privacy import without_folders
 from layerscope.probes.choosing import chosen_probes
 from layerscope.probes.run import run_probes
@@ -33,14 +40,6 @@ from layerscope.runs import OWN_MODEL, Trial
 TRIAL_ROWS = 4
 # Raise it when the same model gives other features than before.
 CAPTURE_VERSION = 1
-
-Origin = dict[str, Any]
-
-
-class Tried(NamedTuple):
-    origin: Origin
-    failure: LayerscopeError | None
-    lacks_something: bool = False
 
 
 def model_origin(name: str, params: Params, data: dict[str, Any]) -> Origin:
@@ -58,27 +57,12 @@ def model_origin(name: str, params: Params, data: dict[str, Any]) -> Origin:
         except ModelError as error:
             return Tried({"model": digest(model.model), "file": model.weights, "read": {}}, error)
 
-    origin, failure, lacks_something = tried_in(Path.cwd())
-    if not failure:
-        return origin
     stored = _stored_origin(name, model)
-    if stored and not all(Path(file).exists() for file in stored.get("read", ())):
-        lacks_something = True
-    if lacks_something and root() != Path.cwd().resolve():
-        there = tried_in(root())
-        if not there.failure and there.origin != stored:
-            raise LayerscopeError(
-                f"models.{name}: {failure} The copy that `dvc exp` runs in lacks the files that "
-                "git ignores. Give the file as `weights`, or run without --temp and --queue."
-            )
-    if lacks_something and stored:
-        say(f"models.{name}: {failure} Its stored features are used.")
-        if "code" in stored:
-            say("Release 0.1 stored them, so a change to the model's code since cannot be seen.")
-        return stored
-    if not isinstance(failure, ModelError):
-        raise LayerscopeError(f"models.{name}: {failure}")
-    say(f"models.{name}: {failure} The run goes on without it.")
+    origin, failure, _ = settled(f"models.{name}", tried_in, stored, "features")
+    if failure:
+        say(f"models.{name}: {failure} The run goes on without it.")
+    elif "code" in origin:
+        say("Release 0.1 stored them, so a change to the model's code since cannot be seen.")
     return origin
 
 
@@ -96,14 +80,15 @@ def _try_model(folder: Path, spec: str, weights: str | None, data: Path, options
         except LayerscopeError as error:
             failure = error
     # The weights file is in the weights' hash already.
-    origin |= _hashes(files - {users_path(weights or "")})
-    return Tried(origin, failure, _lacks_something(failure))
+    origin |= hashes_of(files - {users_path(weights or "")})
+    return Tried(origin, failure, lacks_something(failure))
 
 
 def probe_origins(params: Params) -> dict[str, str]:
     """Return the hash of the code of each probe of the user's."""
     lists = [params.options(study).probes for study in params.studies]
     lists += [params.options(OWN_MODEL, name).probes for name in params.models]
+    lists += [params.options(s.study, name).probes for name, s in params.sweeps_of("sweep").items()]
     specs = sorted({name for names in lists for name in names or () if ":" in name})
     return {spec: isolated(_try_probe, spec) for spec in specs}
 
@@ -118,20 +103,7 @@ def _try_probe(spec: str) -> str:
         # That a probe fails on noise says nothing about real features.
         with suppress(Exception):
             run_probes(Features({"a": noise[0], "b": noise[1]}, np.arange(100) % 2), options)
-    return digest(_hashes(files))
-
-
-@contextmanager
-def as_users_errors(who: str = "The model") -> Iterator[None]:
-    try:
-        yield
-    except LayerscopeError:
-        raise
-    except Exception as error:
-        frames = [f for f in extract_tb(error.__traceback__) if is_users(Path(f.filename))]
-        place = f" in {Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else ""
-        reason = str(error).strip().partition("\n")[0].rstrip(".")
-        raise ModelError(f"{who} raised {type(error).__name__}{place}: {reason}.") from error
+    return digest(hashes_of(files))
 
 
 @as_users_errors()
@@ -165,43 +137,14 @@ def own_features(loaded: Any, source: Source, options: Options) -> Iterator[Feat
         yield from source_features(loaded, source, options)
 
 
-def _hashes(files: set[Path]) -> dict[str, Any]:
-    inside = {file for file in files if file.is_relative_to(Path.cwd())}
-    read = {file.relative_to(Path.cwd()).as_posix(): _file_digest(file) for file in sorted(inside)}
-    return {"read": read, "elsewhere": sorted(map(_file_digest, files - inside))}
-
-
-def _file_digest(file: Path) -> str:
-    # A checkout with Windows line ends holds the same code.
-    if file.suffix == ".py":
-        return digest(file.read_bytes().replace(b"\r\n", b"\n").hex())
-    return content_digest(file)
-
-
 def _weights_digest(network: Any) -> str:
-    import torch
-
     total = hashlib.sha256()
     for name, module in network.named_modules():
         total.update(f"{name} {type(module).__name__}".encode())
-    for name, value in [*network.state_dict().items(), *network.named_buffers()]:
-        for tensor in value if isinstance(value, tuple) else [value]:
-            if torch.is_tensor(tensor) and not (
-                tensor.is_meta or torch.nn.parameter.is_lazy(tensor)
-            ):
-                plain = tensor.dequantize() if tensor.is_quantized else tensor.to_dense()
-                total.update(f"{name} {plain.dtype} {plain.shape}".encode())
-                total.update(plain.cpu().contiguous().flatten().view(torch.uint8).numpy().data)
+    for heading, content in tensors_of(network):
+        total.update(heading)
+        total.update(content)
     return total.hexdigest()[:16]
-
-
-def _lacks_something(error: BaseException | None) -> bool:
-    """Whether weights, a download, a library or a GPU are not on this machine."""
-    if error is None:
-        return False
-    wants_gpu = re.search("CUDA|NVIDIA", str(error)) is not None
-    lacks_file = isinstance(error, OSError | ModuleNotFoundError)
-    return wants_gpu or lacks_file or _lacks_something(error.__cause__)
 
 
 def _published() -> dict[str, Any]:
@@ -221,16 +164,6 @@ def _stored_origin(name: str, model: Model) -> Origin | None:
         if same and was_built and origin.get("file") == model.weights:
             return None if changed_files(origin) else origin
     return None
-
-
-def changed_files(origin: Origin) -> list[str]:
-    """Return the files that are not as the model read them. Only code has to be here."""
-
-    def differs(name: str, known: str) -> bool:
-        file = Path(name) if Path(name).exists() else users_path(name)
-        return _file_digest(file) != known if file.is_file() else name.endswith(".py")
-
-    return [name for name, known in origin.get("read", {}).items() if differs(name, known)]
 
 
 def model_origins() -> dict[str, Origin]:

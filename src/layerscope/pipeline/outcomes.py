@@ -25,8 +25,8 @@ def read_outcome(trial: Trial) -> dict[str, Any]:
     return read_json(trial_folder(trial) / OUTCOME)
 
 
-def write_failure(result: Path, reason: str) -> None:
-    """Record a failure that says more about the machine than the trial, so it is tried again."""
+def write_failure(result: Path, reason: str, **more: Any) -> None:
+    """Record a failure that may say more about the machine than the trial, so it is tried again."""
     outcome = {
         "status": "failed",
         "reason": without_folders(reason),
@@ -34,7 +34,7 @@ def write_failure(result: Path, reason: str) -> None:
         "curves": {},
         "retry": True,
     }
-    write_json(result / OUTCOME, outcome)
+    write_json(result / OUTCOME, outcome | more)
     write_json(result / PROVENANCE, machine())
 
 

@@ -2,23 +2,35 @@
 
 import json
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, get_args
 
 import numpy as np
+import pandas as pd
 from safetensors.numpy import load, save
 
 from layerscope.console import say
+from layerscope.csv_files import as_csv
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import read_features
-from layerscope.files import FAILURE, FEATURES, UNTRAINED, digest, write_file, write_json
+from layerscope.files import (
+    FAILURE,
+    FEATURES,
+    OUTCOME,
+    UNTRAINED,
+    digest,
+    read_json,
+    write_file,
+    write_json,
+)
+from layerscope.history import EPOCHS, HISTORY_COLUMNS
 from layerscope.options import Options
-from layerscope.pipeline.features import analysed
+from layerscope.pipeline.features import analysed, for_epochs
 from layerscope.pipeline.fingerprints import version_key
-from layerscope.pipeline.models import as_users_errors, model_name
+from layerscope.pipeline.origins import as_users_errors
 from layerscope.pipeline.outcomes import read_outcome
 from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import Params
@@ -28,27 +40,32 @@ from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
 from layerscope.privacy import without_folders
 from layerscope.probes import choosing
 from layerscope.probes.base import Measured
+from layerscope.profile import Profile
 from layerscope.profiling import profile_of
-from layerscope.runs import OWN_MODEL, Trial
+from layerscope.runs import Trial
 
 PART = "part.safetensors"
 
 
 def probe_features(params: Params) -> None:
-    store, features = Store.of("probes"), read_index("features")["of_trial"]
+    store, index = Store.of("probes"), read_index("features")
     prepared, own_probes = read_prepared(), read_stamp("probes").get("probes", {})
     jobs: dict[str, ProbeJob] = {}
     for trial in read_trials(*TRIAL_STAGES):
-        options = params.options(trial.study, model_name(trial))
+        options = params.options_for(trial)
+        # No section shows one of a study's fixed networks on its own.
+        options = replace(options, maps=options.maps and trial.stage != "train")
         if options.probes != [] and read_outcome(trial)["status"] == "complete":
             # The results name a user's files, so they depend on the names as well as the pixels.
             names = None if trial.data in BUILT_IN else prepared[trial.data].origin["files"]
-            jobs[trial.fingerprint] = ProbeJob(
-                trial, features[trial.fingerprint], options, names, own_probes
-            )
+            job = ProbeJob(trial, index["of_trial"][trial.fingerprint], options, names, own_probes)
+            for epoch, key in index.get("of_epoch", {}).get(trial.fingerprint, {}).items():
+                job.epochs[int(epoch)] = ProbeJob(trial, key, for_epochs(options), None, own_probes)
+            jobs[trial.fingerprint] = job
     for job in jobs.values():
         job.run(store)
-    parts = [key for job in jobs.values() for keys in job.parts.values() for key in keys]
+    every = [each for job in jobs.values() for each in (job, *job.epochs.values())]
+    parts = [key for job in every for keys in job.parts.values() for key in keys]
     of_trial = {fingerprint: job.fingerprint for fingerprint, job in jobs.items()}
     store.publish([*of_trial.values(), *filter(store.find, parts)], {"of_trial": of_trial})
 
@@ -60,14 +77,16 @@ class ProbeJob:
     options: Options
     file_names: str | None  # their hash
     own_probes: dict[str, Any]  # the hash of the code of each `module:Class`
+    epochs: "dict[int, ProbeJob]" = field(default_factory=dict)  # those of `probe_epochs`
 
     @cached_property
     def names(self) -> list[str]:
-        return choosing.probe_list(self.options.probes)
+        return choosing.listed_probes(self.options)
 
     @cached_property
     def fingerprint(self) -> str:
-        return self._key(self.names, self.file_names)
+        epochs = {epoch: job.fingerprint for epoch, job in self.epochs.items()}
+        return self._key(self.names, digest(self.file_names, epochs) if epochs else self.file_names)
 
     @cached_property
     def parts(self) -> dict[str, list[str]]:
@@ -79,8 +98,8 @@ class ProbeJob:
         chosen = {"max_rows": self.options.max_rows, "seed": self.options.seed, "probes": names}
         chosen |= {"control": True} if self.options.control and "linear" in names else {}
         versions = {name: self.own_probes.get(name) for name in names}
-        for name in filter(choosing.BUILT_IN.__contains__, names):
-            probe: Any = choosing.BUILT_IN[name].configured(self.options)
+        for name in filter(choosing.NAMED.__contains__, names):
+            probe: Any = choosing.NAMED[name].configured(self.options)
             chosen |= {f"{name}_{option}": value for option, value in vars(probe).items()}
             versions[name] = probe.version
         # A model's features can change under one fingerprint, when they are recomputed by force.
@@ -92,32 +111,40 @@ class ProbeJob:
             store.forget(self.fingerprint)
         store.make(self.fingerprint, partial(self._probe, store))
 
-    def _probe(self, store: Store, result: Path) -> None:
+    def _profile(self, store: Store, origins: dict[str, Any], when: str = "") -> Profile:
+        stored = Store.of("features").folder(self.features, afresh=True)
+        if not (stored / FEATURES).exists():
+            raise LayerscopeError(read_json(stored / OUTCOME)["reason"])
         known = [
             {at: _read_part(folder) for at, key in enumerate(keys) if (folder := store.find(key))}
             for keys in self.parts.values()
         ]
         if missing := [name for at, name in enumerate(self.names) if at not in known[0]]:
-            say(f"Probing {self.trial.name}: {', '.join(missing)}")
-        stored = Store.of("features").folder(self.features, afresh=True)
-        origins = {name: split.origin() for name, split in analysed(self.trial).splits.items()}
+            say(f"Probing {self.trial.name}{when}: {', '.join(missing)}")
+        features = (read_features(stored / file) for file in self.parts)
+        is_own = self.own_probes.keys() & set(self.names)
+        with as_users_errors("A probe") if is_own else nullcontext():
+            profile = profile_of(features, origins, self.options, known)
+        for keys, measured in zip(self.parts.values(), known, strict=True):
+            for at, found in measured.items():
+                store.make(keys[at], partial(_write_part, found))
+        return profile
+
+    def _probe(self, store: Store, result: Path) -> None:
+        splits = analysed(self.trial, self.options).splits
         try:
-            features = (read_features(stored / file) for file in self.parts)
-            is_own = self.own_probes.keys() & set(self.names)
-            with as_users_errors("A probe") if is_own else nullcontext():
-                profile = profile_of(features, origins, self.options, known)
+            profile = self._profile(store, {name: split.origin() for name, split in splits.items()})
+            tables = [
+                job._profile(store, {}, f" at epoch {epoch}").table.assign(step=epoch)
+                for epoch, job in self.epochs.items()
+            ]
         except LayerscopeError as error:
             say(f"{self.trial.name}: {error} The run goes on without its probes.")
             write_json(result / FAILURE, {"reason": without_folders(str(error))})
             return
-        for keys, measured in zip(self.parts.values(), known, strict=True):
-            for at, found in measured.items():
-                store.make(keys[at], partial(_write_part, found))
-        # Only a model's section shows samples.
-        shown = (
-            profile if self.trial.study == OWN_MODEL else replace(profile, thumbnails={}, arrays={})
-        )
-        for name, content in shown.files().items():
+        if tables:
+            write_file(result / EPOCHS, as_csv(pd.concat(tables)[HISTORY_COLUMNS]))
+        for name, content in profile.files().items():
             write_file(result / name, content)
 
 

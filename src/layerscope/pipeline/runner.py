@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from layerscope.pipeline.outcomes import read_outcome, trial_folder
 from layerscope.pipeline.paths import root
 from layerscope.pipeline.plan import Job
 from layerscope.pipeline.schema import Params
+from layerscope.pipeline.snapshots import replay_of, wanted_epochs
 from layerscope.pipeline.store import Store
 from layerscope.pipeline.workers import LocalWorkers, Workers
 from layerscope.runs import Trial
@@ -45,16 +47,24 @@ class Runner:
 
     def run(self, jobs: list[Job], plans: "dict[str, OptunaPlan]") -> None:
         """`plans` has the Optuna study of each sweep."""
-        missing = {job.trial.fingerprint: job for job in jobs if self._needs_training(job.trial)}
-        if not missing:
-            return
+        # Two sweeps can share a training, and ask for different epochs of it.
+        epochs = wanted_epochs(jobs)
+        unique = {j.trial.fingerprint: replace(j, epochs=epochs[j.trial.fingerprint]) for j in jobs}
+        if missing := {key: job for key, job in unique.items() if self._needs_training(job.trial)}:
+            say(f"Training {len(missing)} of {len(jobs)} trials.")
+            self._train(missing, plans)
+        replays = {key: replay_of(self.store, job) for key, job in unique.items()}
+        if missing := {key: job for key, job in replays.items() if job}:
+            say(f"Replaying {len(missing)} of {len(jobs)} trials, up to their new `probe_epochs`.")
+            self._train(missing, plans)
+
+    def _train(self, missing: dict[str, Job], plans: "dict[str, OptunaPlan]") -> None:
         self.attempted |= missing.keys()
         costs = {key: job.settings.work() for key, job in missing.items()}
         # The longest first, so that no worker is left alone with it at the end.
         order = sorted(missing, key=costs.__getitem__, reverse=True)
         pending = {self.workers.submit(missing[key]): missing[key] for key in order}
         shares = dict.fromkeys(missing, 0.0)
-        say(f"Training {len(missing)} of {len(jobs)} trials.")
         with progress("Training", sum(costs.values())) as advance:
             while pending:
                 done, _ = wait(pending, POLL_SECONDS, FIRST_COMPLETED)
@@ -63,7 +73,7 @@ class Runner:
                     if future in done:
                         future.result()
                         del pending[future]
-                        self._finished(job.trial, plans.get(job.trial.group))
+                        self._finished(job, plans.get(job.trial.group))
                     share = 1.0 if future in done else self._share(job) or shares[key]
                     advance((share - shares[key]) * costs[key])
                     shares[key] = share
@@ -83,17 +93,33 @@ class Runner:
     def _share(self, job: Job) -> float | None:
         if not (state := self.workers.progress(job)):
             return None
-        self.live.attempt(lambda views: views.ledger.show_progress(job.trial, state["curves"]))
+        if not job.stored:
+            self.live.attempt(lambda views: views.ledger.show_progress(job.trial, state["curves"]))
         return state["share"]
 
-    def _finished(self, trial: Trial, plan: "OptunaPlan | None") -> None:
-        outcome = read_outcome(trial)
+    def _finished(self, job: Job, plan: "OptunaPlan | None") -> None:
+        trial, outcome = job.trial, read_outcome(job.trial)
+        if job.stored == outcome:
+            if replay_of(self.store, job):
+                say(f"{trial.name}: it could not be trained again, so it lacks the new epochs.")
+            return
+        if job.stored:
+            say(f"{trial.name}: training took another course this time, and replaces the first.")
         if outcome["status"] == "complete":
-            say(f"{trial.name}: test accuracy {outcome['scores']['test_accuracy']:.2%}")
+            say(f"{trial.name}: {_score(outcome['scores'], job.settings.judged_by()[0])}")
         else:
             again = " `dvc repro --force` tries it again." if "retry" in outcome else ""
             say(f"{trial.name}: {outcome['reason']}.{again}")
         self.live.attempt(lambda views: views.record(trial, trial_folder(trial), plan))
+
+
+def _score(scores: dict[str, float], objective: str) -> str:
+    name = next(
+        (n for n in (objective.replace("validation_", "test_"), objective) if n in scores), None
+    )
+    if not name:
+        return "complete"
+    return f"{name.replace('_', ' ')} {scores[name]:{'.2%' if name == 'test_accuracy' else '.4g'}}"
 
 
 @contextmanager

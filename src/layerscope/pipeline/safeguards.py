@@ -19,20 +19,25 @@ OWNED = (PREPARED, STAMPS, *(RESULTS / name for name in ("sweep", "train", "feat
 WEIGHT_SUFFIXES = (".bin", ".ckpt", ".h5", ".npy", ".npz", ".pkl", ".pt", ".pth", ".safetensors")
 
 
-def _data_and_weights(params: Params) -> dict[str, str]:
-    named = {f"data.{name}.path": source.path for name, source in params.data.items()}
-    named |= {f"models.{name}.weights": model.weights for name, model in params.models.items()}
-    return {key: path for key, path in named.items() if path}
+def _named_in_sweeps(params: Params, key: str) -> list[tuple[str, str]]:
+    cells = [(name, cell) for name, sweep in params.sweeps.items() for cell in sweep.corner_cells()]
+    named = ((f"sweeps.{name}.{key}", getattr(cell, key, None)) for name, cell in cells)
+    return [(place, text) for place, text in dict.fromkeys(named) if text]
+
+
+def _data_and_weights(params: Params) -> list[tuple[str, str]]:
+    named = [(f"data.{name}.path", source.path) for name, source in params.data.items()]
+    named += [(f"models.{name}.weights", model.weights) for name, model in params.models.items()]
+    return [(key, path) for key, path in named if path] + _named_in_sweeps(params, "weights")
 
 
 def check_nothing_is_lost(params: Params) -> None:
     named = _data_and_weights(params)
-    for name, model in params.models.items():
-        place = model.model.rpartition(":")[0]
-        named[f"models.{name}.model"] = (
-            place if place.endswith(".py") else place.replace(".", "/") + ".py"
-        )
-    for key, text in named.items():
+    code = [(f"models.{name}.model", model.model) for name, model in params.models.items()]
+    for key, spec in code + _named_in_sweeps(params, "model") + _named_in_sweeps(params, "train"):
+        place = spec.rpartition(":")[0]
+        named.append((key, place if place.endswith(".py") else place.replace(".", "/") + ".py"))
+    for key, text in named:
         path = users_path(text).resolve()
         for folder in (*OWNED, *EMPTIED, Path(state().name)):
             ours = (root() / folder).resolve()
@@ -50,7 +55,7 @@ def check_nothing_is_lost(params: Params) -> None:
 def keep_out_of_git(params: Params, read_by_models: list[str]) -> None:
     """Have git ignore the user's data and weights, unless they have added them on purpose."""
     checkpoints = [file for file in read_by_models if file.endswith(WEIGHT_SUFFIXES)]
-    paths = map(users_path, [*_data_and_weights(params).values(), *checkpoints])
+    paths = map(users_path, [*(path for _, path in _data_and_weights(params)), *checkpoints])
     for path in (path.parent.resolve() / path.name for path in paths if shutil.which("git")):
         if not path.is_relative_to(root()):
             continue

@@ -20,8 +20,9 @@ from layerscope.errors import did_you_mean
 from layerscope.options import CAPTURE, PROBING, Options, options_of
 from layerscope.pipeline.data_entry import DataEntry
 from layerscope.probes.choosing import probe_list
-from layerscope.runs import OWN_MODEL
+from layerscope.runs import OWN_MODEL, Trial
 from layerscope.studies import STUDIES
+from layerscope.studies.custom.study import CUSTOM
 from layerscope.studies.montavon.study import MontavonGrid
 from layerscope.studies.settings import (
     Count,
@@ -65,10 +66,53 @@ Probes = Annotated[list[str], Listed, AfterValidator(probe_list)]
 DataName = Annotated[str, Field(pattern=r"^\w[\w.-]*$"), BeforeValidator(as_typed)]
 
 
+def _option_keys(*steps: str, but: tuple[str, ...]) -> dict[str, Any]:
+    """Offer the options that can be written. Those that YAML can say more of have a type here."""
+    types: dict[str, Any] = {
+        "layers": Annotated[list[Text], Listed],
+        "layout": str | dict[Text, str],
+        "output": int | str,
+    }
+    types |= {"probes": Probes, "seed": Seed}
+    types |= {"task": Literal["auto", "classification", "regression"]}
+    types |= dict.fromkeys(["linear_c", "svm_c"], Rate | Literal["auto"])
+    options = (o for o in options_of(*steps) if o.metadata["written"] and o.name not in but)
+    return {o.name: (types.get(o.name, o.metadata["written"]) | None, None) for o in options}
+
+
+class _WithOptions(Keys):
+    def given_options(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Options.__dataclass_fields__), exclude_none=True)
+
+    @model_validator(mode="after")
+    def _valid_options(self) -> Self:
+        Options(**self.given_options())
+        return self
+
+
+Probe: Any = create_model(
+    "Probe", __base__=_WithOptions, **_option_keys(CAPTURE, PROBING, but=("name",))
+)
+
+
 class Range(Keys):
     low: Number
     high: Number
     log: bool = False
+    _is_whole: bool = False
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _noting_whole_ends(cls, given: Any, validate: Any) -> Self:
+        made = validate(given)
+        if isinstance(given, dict):
+            made._is_whole = isinstance(given["low"], int) and isinstance(given["high"], int)
+        return made
+
+    @property
+    def ends(self) -> list[Any]:
+        """As they were written, since a user's function may take only whole numbers."""
+        return [int(end) if self._is_whole else end for end in (self.low, self.high)]
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -91,6 +135,14 @@ class Tpe(Keys):
     parallel: Count = 1  # trials proposed together; the result never depends on the workers
 
 
+def _study_of(sweep: dict[str, Any]) -> str:
+    """A sweep that names a `model` anywhere trains the user's network."""
+    tpe, cells = sweep.get("tpe"), as_list(sweep.get("cells"))
+    places = sweep, sweep.get("grid"), tpe.get("space") if isinstance(tpe, dict) else None, *cells
+    has_model = any(isinstance(place, dict) and "model" in place for place in places)
+    return _known_study(sweep.get("study") or (CUSTOM if has_model else "oyallon"))
+
+
 class Sweep(Keys):
     """Its other keys are settings of its study, and the defaults of its cells."""
 
@@ -101,11 +153,17 @@ class Sweep(Keys):
     seeds: Annotated[list[Seed], Listed] = []
     cells: list[dict[str, Any]] = []
     tpe: Tpe | None = None
+    probe_epochs: Annotated[list[Seed], Listed] = []
+    probe: Probe | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_study(cls, given: Any) -> Any:
+        return given | {"study": _study_of(given)} if isinstance(given, dict) else given
 
     @classmethod
     def known_keys(cls, given: dict[str, Any]) -> Iterable[str]:
-        study = _known_study(given.get("study") or cls.model_fields["study"].default)
-        return [*STUDIES[study].settings.model_fields, *cls.model_fields]
+        return [*STUDIES[_study_of(given)].settings.known_keys(given), *cls.model_fields]
 
     @cached_property
     def defaults(self) -> Settings:
@@ -132,11 +190,12 @@ class Sweep(Keys):
         """Every cell of a grid; for TPE, a cell for each choice and each end of a range."""
         if not self.tpe:
             return self.grid_cells()
-        return [
-            self.cell({name: value})
-            for name, axis in self.tpe.space.items()
-            for value in ((axis.low, axis.high) if isinstance(axis, Range) else axis)
-        ]
+        axes = {
+            k: axis.ends if isinstance(axis, Range) else axis for k, axis in self.tpe.space.items()
+        }
+        # A user's function need have no defaults for what is searched.
+        others = {key: axis[0] for key, axis in axes.items()} if self.study == CUSTOM else {}
+        return [self.cell(others | {key: value}) for key, axis in axes.items() for value in axis]
 
     @model_validator(mode="after")
     def _valid_cells(self) -> Self:
@@ -146,6 +205,15 @@ class Sweep(Keys):
         if self.seeds and "seed" in self.grid:
             raise ValueError("give `seeds` or a grid over `seed`, not both")
         listed_only, cells = self.defaults.listed_only, self.corner_cells()
+        if self.study == CUSTOM and not all(cell.model_dump()["model"] for cell in cells):
+            raise ValueError("every cell needs a `model`")
+        if self.probe and self.study != CUSTOM:
+            raise ValueError("`probe` is for a `model` of yours. The `probes` section has the rest")
+        if self.probe_epochs and not STUDIES[self.study].has_epochs:
+            raise ValueError(f"`probe_epochs` is not for {self.study}, which tries several rates")
+        budgets = [cell.model_dump().get("epochs") or math.inf for cell in cells]
+        if (last := max(self.probe_epochs, default=0)) > max(budgets):
+            raise ValueError(f"`probe_epochs` has {last}, and training ends after {max(budgets)}")
         if self.tpe:
             if self.grid or self.cells or self.seeds:
                 raise ValueError("`tpe` cannot be combined with `grid`, `cells` or `seeds`")
@@ -153,30 +221,6 @@ class Sweep(Keys):
                 raise ValueError("`tpe` selects on validation rows, so `validation` cannot be 0")
             if ranged := [key for key in listed_only if isinstance(axes.get(key), Range)]:
                 raise ValueError(f"`{ranged[0]}` takes a list of choices, not a range")
-        return self
-
-
-def _option_keys(*steps: str, but: tuple[str, ...]) -> dict[str, Any]:
-    """Offer the options that can be written. Those that YAML can say more of have a type here."""
-    types: dict[str, Any] = {
-        "layers": Annotated[list[Text], Listed],
-        "layout": str | dict[Text, str],
-        "output": int | str,
-    }
-    types |= {"probes": Probes, "seed": Seed}
-    types |= {"task": Literal["auto", "classification", "regression"]}
-    types |= dict.fromkeys(["linear_c", "svm_c"], Rate | Literal["auto"])
-    options = (o for o in options_of(*steps) if o.metadata["written"] and o.name not in but)
-    return {o.name: (types.get(o.name, o.metadata["written"]) | None, None) for o in options}
-
-
-class _WithOptions(Keys):
-    def given_options(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Options.__dataclass_fields__), exclude_none=True)
-
-    @model_validator(mode="after")
-    def _valid_options(self) -> Self:
-        Options(**self.given_options())
         return self
 
 
@@ -191,7 +235,9 @@ class _Probing(_WithOptions):
     upload_images: bool = False
 
 
-_LISTS: dict[str, Any] = {name: (Probes, list(study.probes)) for name, study in STUDIES.items()}
+_LISTS: dict[str, Any] = {
+    name: (Probes | None, study.probes and list(study.probes)) for name, study in STUDIES.items()
+}
 Model: Any = create_model("Model", __base__=_Model, **_option_keys(CAPTURE, PROBING, but=("name",)))
 Probing: Any = create_model(
     "Probing",
@@ -220,15 +266,21 @@ class Params(Keys):
     def sweeps_of(self, stage: str) -> dict[str, Sweep]:
         sections = {name: Sweep(**sweep) for name, sweep in self.montavon.as_sweeps().items()}
         sweeps = self.sweeps if stage == "sweep" else sections
-        return {name: sweep for name, sweep in sweeps.items() if sweep.study in self.studies}
+        return {name: s for name, s in sweeps.items() if s.study in (*self.studies, CUSTOM)}
 
-    def options(self, study: str, model: str = "") -> Options:
-        """Return the options for a study's networks, or for the model of this name."""
+    def options(self, study: str, name: str = "") -> Options:
+        """Return the options for a study's networks, or for the model or sweep of this name."""
         probes = getattr(self.probes, "models" if study == OWN_MODEL else study)
-        own = self.models[model].given_options() if study == OWN_MODEL else {}
+        sweep = self.sweeps.get(name) if study == CUSTOM else None
+        entry = self.models[name] if study == OWN_MODEL else sweep and sweep.probe
+        own = entry.given_options() if entry else {}
         return Options(
             **{"device": self.device, "probes": probes} | self.probes.given_options() | own
         )
+
+    def options_for(self, trial: Trial) -> Options:
+        name = trial.name.partition("/")[2] if trial.study == OWN_MODEL else trial.group
+        return self.options(trial.study, name)
 
     def used_data(self) -> dict[str, DataEntry]:
         sweeps = [sweep for stage in TRAINING_STAGES for sweep in self.sweeps_of(stage).values()]

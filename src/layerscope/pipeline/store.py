@@ -61,18 +61,24 @@ class Store:
         """For checkpoints. It outlives an interruption, and goes once there is a result."""
         return self.kept / "work" / fingerprint
 
-    def make(self, fingerprint: str, write: Callable[[Path], None]) -> Path:
-        """Have `write` fill a folder, unless the result exists or another process makes it."""
+    def make(self, fingerprint: str, write: Callable[[Path], object], again: bool = False) -> Path:
+        """Have `write` fill a folder, unless the result exists or another process makes it.
+
+        With `again` it runs all the same, and what it writes, if anything, replaces the result.
+        """
         work = self.work(fingerprint)
         work.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(work.with_suffix(".lock")):
-            if found := self.find(fingerprint):
+            if (found := self.find(fingerprint)) and not again:
                 return found
             result = work / "result"
             remove(result)
             result.mkdir(parents=True)
             write(result)
             files = sorted(filter(Path.is_file, result.rglob("*")))
+            if found and not files:
+                remove(work)
+                return found
             write_manifest(result, [file.relative_to(result).as_posix() for file in files])
             self.forget(fingerprint)
             result.rename(self.kept / fingerprint)

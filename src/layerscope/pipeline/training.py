@@ -1,19 +1,25 @@
 """The trial function: what a worker runs, on this machine or on a cluster."""
 
+import errno
 import gc
+import shutil
 import time
+import traceback
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
-from layerscope.datasets.image_set import ImageSet
 from layerscope.devices import keep_freed_memory, torch_device
-from layerscope.files import OUTCOME, PROVENANCE, WEIGHTS, file_digest, write_json
+from layerscope.files import OUTCOME, PROVENANCE, WEIGHTS, file_digest, remove, write_json
+from layerscope.pipeline.origins import check_unchanged, located, users_error
 from layerscope.pipeline.outcomes import machine, write_failure
 from layerscope.pipeline.plan import Job
+from layerscope.pipeline.snapshots import SNAPSHOT
+from layerscope.privacy import without_folders
 from layerscope.studies import STUDIES
-from layerscope.training.outcome import Curves, OnProgress, Outcome, Workplace
+from layerscope.training.outcome import Curves, OnProgress, Outcome, Workplace, epochs_in
 from layerscope.training.weights import write_network
 
 SECONDS_BETWEEN_REPORTS = 1.0
@@ -23,7 +29,7 @@ def train_into(
     result: Path,
     work: Path,
     job: Job,
-    images: ImageSet,
+    images: Any,
     device: str,
     threads: int | None,
     report: OnProgress,
@@ -37,20 +43,64 @@ def train_into(
     if on_gpu:
         torch.backends.cudnn.benchmark = True
         torch.cuda.reset_peak_memory_stats()
-    started = time.perf_counter()
+    started, curves = time.perf_counter(), {}
+
+    def on_epoch(outcome: Outcome) -> None:
+        curves.update(outcome.curves)
+        keep_snapshot(work, job, outcome)
+
+    check_unchanged(job.origin)
     try:
-        place = Workplace(target, work, _now_and_then(report), job.rivals)
-        outcome = STUDIES[job.trial.study].train(job.settings, images, place)
-        _write(result, outcome, target, time.perf_counter() - started)
-    except (MemoryError, RuntimeError) as error:
-        # On the CPU torch has no class for this.
-        too_big = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not too_big and "DefaultCPUAllocator" not in str(error):
+        place = Workplace(target, work, _now_and_then(report), job.rivals, on_epoch)
+        outcome = STUDIES[job.trial.study].train(located(job.settings), images, place)
+        _write(result, job, outcome, target, time.perf_counter() - started)
+    except ReplayedError:
+        write_json(result / OUTCOME, job.stored or {})
+    except (Exception, SystemExit) as error:
+        remove(result / WEIGHTS)
+        if _is_out_of_memory(error):
+            write_failure(result, "ran out of memory")
+        # A full disk is no fault of the trial's, and its checkpoint must stay.
+        elif job.origin and getattr(error, "errno", None) not in (
+            errno.ENOSPC,
+            errno.EDQUOT,
+            errno.EFBIG,
+        ):
+            reason = str(users_error(error, "The trial")).rstrip(".")
+            lines = "".join(traceback.format_exception(error)).splitlines()
+            write_failure(
+                result, reason, curves=curves, traceback="\n".join(map(without_folders, lines))
+            )
+        else:
             raise
-        write_failure(result, "ran out of memory")
+    check_unchanged(job.origin)
+    for snapshot in work.glob(SNAPSHOT.format("*")):
+        shutil.copyfile(snapshot, result / snapshot.name)
     if on_gpu:
         gc.collect()
         torch.cuda.empty_cache()
+
+
+class ReplayedError(Exception):
+    """A replay has come as far as it needs to, along the course of the stored trial."""
+
+
+def keep_snapshot(work: Path, job: Job, outcome: Outcome) -> None:
+    if (epoch := epochs_in(outcome.curves)) not in job.epochs:
+        return
+    assert outcome.network is not None
+    write_network(work / SNAPSHOT.format(epoch), outcome.network, outcome.blueprint)
+    if job.stored and epoch == job.replayed_to:
+        stored = job.stored["curves"]
+        if all(stored.get(name, [])[:epoch] == curve for name, curve in outcome.curves.items()):
+            raise ReplayedError
+
+
+def _is_out_of_memory(error: BaseException) -> bool:
+    # On the CPU torch has no class for this.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(
+        error
+    )
 
 
 def _now_and_then(report: OnProgress) -> OnProgress:
@@ -65,11 +115,13 @@ def _now_and_then(report: OnProgress) -> OnProgress:
     return throttled
 
 
-def _write(result: Path, outcome: Outcome, device: torch.device, seconds: float) -> None:
+def _write(result: Path, job: Job, outcome: Outcome, device: torch.device, seconds: float) -> None:
     described = {name: getattr(outcome, name) for name in ("status", "reason", "scores", "curves")}
     if outcome.network is not None:
         write_network(result / WEIGHTS, outcome.network, outcome.blueprint)
         described["weights"] = file_digest(result / WEIGHTS)
+    # Whoever builds the network again can then tell whether its code is still the same.
+    described |= {"read": job.origin["read"]} if job.origin else {}
     for name, array in outcome.arrays.items():
         np.save(result / f"{name}.npy", array)
     write_json(result / OUTCOME, described)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import chdir, nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from layerscope.errors import LayerscopeError, did_you_mean, needing_extras
-from layerscope.files import FEATURES, WEIGHTS, read_json
+from layerscope.files import FEATURES, OUTCOME, WEIGHTS, read_json
 from layerscope.pipeline.manifests import md5, read_manifest
 from layerscope.pipeline.paths import INDEX, RESULTS
 from layerscope.runs import Trial
@@ -41,13 +42,23 @@ def read_trials(*stages: str, project: Path = Path()) -> list[Trial]:
 
 @needing_extras()
 def load_network(name: str, project: str | Path = ".") -> nn.Module:
-    """Return a trial's network in eval mode. It takes (B, C, H, W) images scaled to 0…1."""
+    """Return a trial's network in eval mode. A paper's takes (B, C, H, W) images scaled to 0…1.
+
+    Your own is built by your function, which is imported from the project.
+    """
+    from layerscope.pipeline.origins import changed_files
     from layerscope.studies import STUDIES
-    from layerscope.training.weights import read_network
 
     trial = _named(name, Path(project), "sweep", "train")
-    weights = _checked(Path(project) / RESULTS / trial.stage / trial.fingerprint, WEIGHTS, name)
-    return read_network(weights, STUDIES[trial.study].network)
+    folder = Path(project).resolve() / RESULTS / trial.stage / trial.fingerprint
+    weights, outcome = _checked(folder, WEIGHTS, name), read_json(folder / OUTCOME)
+    with chdir(project) if "read" in outcome else nullcontext():
+        if changed := changed_files(outcome):
+            raise LayerscopeError(
+                f"{changed[0]} has changed since {name} was trained, so it would build another "
+                "network. Restore the file, or run `dvc repro`."
+            )
+        return STUDIES[trial.study].read(weights).network
 
 
 def load_features(name: str, project: str | Path = ".") -> Features:

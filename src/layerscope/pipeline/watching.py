@@ -10,19 +10,19 @@ from pathlib import Path
 from typing import Any
 
 import layerscope
+from layerscope.studies.custom.study import HUBS
 
 SYSTEM_FOLDERS = ("/dev", "/etc", "/proc", "/run", "/sys", "/usr/lib", "/usr/share", "~/.cache")
 CACHE_VARIABLES = ("HF_HOME", "HF_HUB_CACHE", "NUMBA_CACHE_DIR", "TORCH_HOME", "XDG_CACHE_HOME")
 
 
 @contextmanager
-def watching(spec: str) -> Iterator[set[Path]]:
+def watching(*specs: str) -> Iterator[set[Path]]:
     """Yield a set that has the files once the block ends. Use it once, in an isolated process.
 
-    Installed libraries do not count, except the package that `spec` (`module:name`) lies in.
+    Installed libraries do not count, except the packages that `specs` (`module:name`) lie in.
     """
-    is_from_hub = spec.startswith(("torchvision:", "timm:"))
-    package = "" if is_from_hub else spec.rpartition(":")[0].partition(".")[0]
+    packages = {s.rpartition(":")[0].partition(".")[0] for s in specs if not s.startswith(HUBS)}
     files: set[Path] = set()
     opened: list[tuple[Path, int]] = []
 
@@ -38,7 +38,7 @@ def watching(spec: str) -> Iterator[set[Path]]:
     for name, module in list(sys.modules.items()):
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
             path = Path(file).absolute()
-            if name.partition(".")[0] == package or (name not in before and is_users(path)):
+            if name.partition(".")[0] in packages or (name not in before and is_users(path)):
                 files.add(path)
 
 

@@ -9,12 +9,15 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, Protocol
 
+import psutil
+
 from layerscope.files import read_json, remove, write_json
 from layerscope.numerics.backend import thread_limit
-from layerscope.pipeline.isolation import KILLED, follow_parent
+from layerscope.pipeline.isolation import FOR_TRAINING, KILLED, KilledError, follow_parent, isolated
 from layerscope.pipeline.outcomes import write_failure
 from layerscope.pipeline.plan import Job
 from layerscope.pipeline.schema import Compute
+from layerscope.pipeline.snapshots import store_trial
 from layerscope.pipeline.store import Store
 
 PROGRESS = "progress.json"
@@ -40,7 +43,7 @@ class LocalWorkers:
         self.closed = False
         self.idle: SimpleQueue[tuple[int, ProcessPoolExecutor]] = SimpleQueue()
         for number in range(compute.workers):
-            self.idle.put((number, self._process(number)))
+            self.idle.put((number, self._process()))
 
     def submit(self, job: Job) -> Future[None]:
         remove(self.store.work(job.trial.fingerprint) / PROGRESS)
@@ -56,11 +59,12 @@ class LocalWorkers:
         self.closed = True
         self.waiters.shutdown(wait=False, cancel_futures=True)
         for child in multiprocessing.active_children():
-            child.kill()
+            with suppress(psutil.NoSuchProcess):
+                psutil.Process(child.pid).kill()
 
-    def _process(self, number: int) -> ProcessPoolExecutor:
+    def _process(self) -> ProcessPoolExecutor:
         context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(1, context, _start, (number, self.device, self.threads))
+        return ProcessPoolExecutor(1, context, _start, (self.threads,))
 
     def _run(self, job: Job) -> None:
         number, process = self.idle.get()
@@ -69,38 +73,46 @@ class LocalWorkers:
             for _ in range(2):
                 try:
                     arguments = self.store, job, self.device, self.threads
-                    return process.submit(_train, *arguments).result()
-                except BrokenProcessPool:
+                    # The user's code gets a new process, where no earlier trial has left traces.
+                    if job.origin:
+                        return isolated(_train, number, *arguments, preload=FOR_TRAINING)
+                    return process.submit(_train, number, *arguments).result()
+                except (BrokenProcessPool, KilledError):
                     if self.closed:
                         raise
-                    process = self._process(number)
-            self.store.make(job.trial.fingerprint, lambda result: write_failure(result, KILLED))
+                    process = process if job.origin else self._process()
+            store_trial(self.store, job, lambda result: write_failure(result, KILLED))
         finally:
             self.idle.put((number, process))
 
 
-def _start(number: int, device: str, threads: int) -> None:
+def _start(threads: int) -> None:
     follow_parent()
     for variable in ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"):
         os.environ[variable] = str(threads)
+
+
+def _train(number: int, store: Store, job: Job, device: str, threads: int) -> None:
     import torch
 
     if device != "cpu" and torch.cuda.is_available():
         torch.cuda.set_device(number % torch.cuda.device_count())
-
-
-def _train(store: Store, job: Job, device: str, threads: int) -> None:
-    from layerscope.pipeline.training import train_into
-
     work = store.work(job.trial.fingerprint)
+    store_trial(
+        store, job, lambda result: train_reporting(result, work, job, job.load(), device, threads)
+    )
+
+
+def train_reporting(
+    result: Path, work: Path, job: Job, data: Any, device: str, threads: int | None
+) -> None:
+    """Train, and keep a file in `work` that says how far it has come."""
+    from layerscope.pipeline.training import train_into
 
     def report(share: float, curves: Any) -> None:
         # Windows refuses to replace a file while the driver reads it.
         with suppress(PermissionError):
             write_json(work / PROGRESS, {"share": share, "curves": curves})
 
-    def write(result: Path) -> None:
-        report(0, {})
-        train_into(result, work, job, job.data.load(), device, threads, report)
-
-    store.make(job.trial.fingerprint, write)
+    report(0, {})
+    train_into(result, work, job, data, device, threads, report)

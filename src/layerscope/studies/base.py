@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from layerscope.reports.sections import Presenter, Section
 from layerscope.studies.settings import Settings
 
 if TYPE_CHECKING:
-    from torch import nn
+    from pathlib import Path
 
-    from layerscope.datasets.image_set import ImageSet
+    from layerscope.capture.loading import LoadedModel
     from layerscope.datasets.sources import Source
+    from layerscope.options import Options
     from layerscope.training.outcome import Outcome, Workplace
 
 # A search over budgets makes a cohort of nearly every trial, and only the largest get figures.
 MOST_COHORTS_DRAWN = 6
+CAPTURE_BATCH_SIZE = 128
 
 
 class Study(Presenter, ABC):
@@ -25,15 +28,30 @@ class Study(Presenter, ABC):
     # Raise a number when that network or recipe would train to other weights than before. That
     # retrains the trials which use it, and no others. tests/test_versions.py notices such a change.
     versions: ClassVar[Mapping[str, int]] = {"network": 1, "recipe": 1}
-    probes: ClassVar[Sequence[str]] = ("linear", "knn")
+    probes: ClassVar[Sequence[str] | None] = ("linear", "knn")
     pool: ClassVar[str] = "mean"
+    # Whether a trial is one network that trains epoch by epoch, as `probe_epochs` needs.
+    has_epochs: ClassVar[bool] = True
 
     @abstractmethod
-    def network(self, **blueprint: Any) -> nn.Module:
+    def network(self, **blueprint: Any) -> Any:
         """Build a network. Its children named `input` or `layer…` are probed."""
 
     @abstractmethod
-    def train(self, settings: Any, images: ImageSet, place: Workplace) -> Outcome: ...
+    def train(self, settings: Any, images: Any, place: Workplace) -> Outcome:
+        """A paper's study gets an ImageSet, and that of the user's networks a Source."""
+
+    def read(self, weights: Path) -> LoadedModel:
+        from layerscope.capture.loading import LoadedModel
+        from layerscope.training.weights import read_network
+
+        return LoadedModel(read_network(weights, self.network), None)
+
+    def captured_with(self, options: Options, model: LoadedModel) -> Options:
+        from layerscope.training.weights import probed_layers
+
+        layers, size = probed_layers(model.network), CAPTURE_BATCH_SIZE
+        return replace(options, layers=layers, pool=self.pool, layout="BCHW", batch_size=size)
 
     def analysed(self, source: Source, params: Mapping[str, Any]) -> Source:
         """Return the rows whose features are probed."""

@@ -53,7 +53,8 @@ class Keys(BaseModel):
         for key in given:
             if key not in known:
                 raise ValueError(f"unknown key {key!r}. {did_you_mean(str(key), known)}")
-        return {key: value for key, value in given.items() if value is not None}
+        own = cls.model_fields
+        return {key: value for key, value in given.items() if value is not None or key not in own}
 
 
 class Sized(Protocol):
@@ -101,8 +102,12 @@ class Settings(Keys):
         """Return a number that grows with the training time, so that the longest starts first."""
         return 1.0
 
+    def judged_by(self) -> tuple[str, str]:
+        """Return the score that chooses among trials, and whether to maximize or minimize it."""
+        return "validation_accuracy", "maximize"
+
     def is_validated(self) -> bool:
-        """Whether it gets a validation accuracy, by which a winner can be chosen."""
+        """Whether it gets the score by which a winner can be chosen."""
         return True
 
     def without_unused(self, *excluded: str) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from layerscope.capture.batches import as_inputs
 
-Examples = tuple[Tensor, Tensor]  # inputs, labels
+Examples = tuple[Any, Tensor]  # inputs, labels
 MAX_SHIFT = 2
 
 
@@ -21,8 +21,8 @@ class OnDevice:
 
     @classmethod
     def on(cls, device: torch.device, images: np.ndarray, labels: np.ndarray) -> Self:
-        pixels = torch.tensor(images, device=device).permute(0, 2, 3, 1).contiguous()
-        return cls(pixels.permute(0, 3, 1, 2), torch.tensor(labels, device=device))
+        pixels = torch.tensor(images, device=device).movedim(1, -1).contiguous()
+        return cls(pixels.movedim(-1, 1), torch.tensor(labels, device=device))
 
     def __len__(self) -> int:
         return len(self.labels)

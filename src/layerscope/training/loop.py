@@ -1,6 +1,7 @@
 """The one training loop. It yields each epoch; the caller decides what is logged or pruned."""
 
 import math
+import random
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ from torch import nn
 
 from layerscope.files import atomic
 from layerscope.training.batches import Examples
+from layerscope.training.goals import Goal, outputs_of
 from layerscope.training.optimisers import Recipe
 
 # Epochs are skipped between checkpoints where writing would take more than this share of the time.
@@ -24,7 +26,8 @@ PARAMETERS_OF_A_SMALL_NETWORK = 1_000_000
 
 
 class DivergedError(ArithmeticError):
-    pass
+    def __str__(self) -> str:
+        return f"diverged in epoch {self.args[0]}; try a lower learning rate"
 
 
 @dataclass
@@ -34,6 +37,14 @@ class Task:
     batches: Callable[[int], Iterable[Examples]]  # those of the given epoch
     validation: Callable[[], Iterable[Examples]] | None
     seed: int
+    goal: Goal = field(default_factory=Goal)
+    # The metric that pruning watches, and −1 if lower is better.
+    objective: str = "validation_accuracy"
+    sign: int = 1
+
+    def validated(self, network: nn.Module) -> dict[str, float]:
+        scores = self.goal.scores(network, self.validation()) if self.validation else {}
+        return {f"validation_{name}": value for name, value in scores.items()}
 
 
 @dataclass
@@ -45,10 +56,15 @@ class Progress:
 
 
 def seed_torch(*keys: int) -> None:
-    torch.manual_seed(int(np.random.SeedSequence(keys).generate_state(1)[0]))
+    """A user's code may draw from the generators of Python and NumPy too."""
+    seed = int(np.random.SeedSequence(keys).generate_state(1)[0])
+    for seed_one in (torch.manual_seed, random.seed, np.random.seed):
+        seed_one(seed)
 
 
 def uses_bfloat16(recipe: Recipe, device: torch.device) -> bool:
+    if not recipe.mixed_precision:
+        return False
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return recipe.bfloat16_on_cpu and torch.cpu._is_avx512_bf16_supported()
@@ -66,9 +82,13 @@ def fit(
     Each epoch seeds its own randomness, so a resumed run repeats an unbroken one exactly.
     """
     device = next(network.parameters()).device
+    # A mask of the user's may hold infinities from the start.
+    masks = _not_finite(network)
     progress = _restore(checkpoint, network, recipe) if checkpoint.exists() else Progress()
     groups = [group for optimiser in recipe.optimisers for group in optimiser.param_groups]
-    forward = _compiled_if_it_pays(network, task.steps - progress.steps, device)
+    weights = [weight for group in groups for weight in group["params"]]
+    left = task.steps - progress.steps
+    forward = _compiled_if_it_pays(network, left, device) if recipe.compiles else network
     autocast = torch.autocast(device.type, torch.bfloat16, uses_bfloat16(recipe, device))
     next_checkpoint = 0.0
     if progress.epochs:
@@ -86,11 +106,11 @@ def fit(
             for group in groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
             with autocast:
-                logits = forward(inputs)
-            loss = nn.functional.cross_entropy(
-                logits.float(), labels, label_smoothing=recipe.label_smoothing
-            )
+                outputs = outputs_of(forward, inputs)
+            loss = task.goal.loss(outputs, labels, recipe.label_smoothing)
             loss.backward()
+            if recipe.largest_gradient:
+                nn.utils.clip_grad_norm_(weights, recipe.largest_gradient, foreach=True)
             for optimiser in recipe.optimisers:
                 optimiser.step()
                 optimiser.zero_grad()
@@ -101,11 +121,9 @@ def fit(
 
         metrics = {"train_loss": total_loss.item() / steps}
         progress.seconds += time.perf_counter() - started
-        finite = all(value.isfinite().all() for value in network.state_dict().values())
-        if not (finite and math.isfinite(metrics["train_loss"])):
-            raise DivergedError(f"diverged in epoch {epoch + 1}; try a lower learning rate")
-        if task.validation:
-            metrics["validation_accuracy"] = accuracy(network, task.validation())
+        metrics |= task.validated(network)
+        if _not_finite(network) - masks or not all(map(math.isfinite, metrics.values())):
+            raise DivergedError(epoch + 1)
         progress.epochs.append(metrics)
         if (now := time.perf_counter()) >= next_checkpoint or progress.steps == task.steps:
             _save(checkpoint, network, recipe, progress)
@@ -113,11 +131,9 @@ def fit(
         yield progress
 
 
-@torch.no_grad()
-def accuracy(network: nn.Module, batches: Iterable[Examples]) -> float:
-    network.eval()
-    correct = torch.cat([network(inputs).argmax(1) == labels for inputs, labels in batches])
-    return int(correct.sum()) / len(correct)
+def _not_finite(network: nn.Module) -> set[str]:
+    tensors = [*network.named_parameters(), *network.named_buffers()]
+    return {name for name, value in tensors if not value.is_sparse and not value.isfinite().all()}
 
 
 def _compiled_if_it_pays(network: nn.Module, steps: int, device: torch.device) -> Any:

@@ -14,6 +14,9 @@ class Recipe:
     rate_factor: Callable[[float], float]  # of the share of the steps that is done
     label_smoothing: float = 0.0
     bfloat16_on_cpu: bool = False  # where the processor has it; a GPU always uses it
+    mixed_precision: bool = True
+    compiles: bool = True  # on a GPU, where it pays
+    largest_gradient: float | None = None  # a longer one is scaled down to this norm
 
 
 def linear_decay(done: float) -> float:

@@ -23,6 +23,8 @@ class Workplace:
     on_progress: OnProgress = lambda share, curves: None
     # The validation curves of the trials that it must keep up with, or be pruned.
     rivals: Sequence[Sequence[float]] = ()
+    # It gets the outcome so far, before the first epoch and after each.
+    on_epoch: Callable[["Outcome"], None] = lambda outcome: None
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Outcome:
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # for its study's figures
     images_per_second: float = 0.0
     bfloat16: bool = False
+
+
+def epochs_in(curves: Curves) -> int:
+    return max(map(len, curves.values()), default=0)
 
 
 def as_curves(epochs: list[dict[str, float]]) -> Curves:

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import nn
 
 from layerscope.files import FORMAT_VERSION, check_format, write_file
@@ -26,17 +26,25 @@ def probed_layers(network: nn.Module) -> list[str]:
 
 
 def write_network(path: Path, network: nn.Module, blueprint: Blueprint) -> None:
-    state = {name: value.cpu().contiguous() for name, value in network.state_dict().items()}
+    # Copies, since safetensors refuses weights that are tied.
+    state = {
+        name: value.cpu().clone(memory_format=torch.contiguous_format)
+        for name, value in network.state_dict().items()
+    }
     about = json.dumps({"format": FORMAT_VERSION, "blueprint": blueprint})
     write_file(path, save(state, {"layerscope": about}))
 
 
-def read_network(path: Path, build: Callable[..., Any]) -> nn.Sequential:
+def read_blueprint(path: Path) -> Blueprint:
     with safe_open(path, "pt") as file:
         about = json.loads(file.metadata()["layerscope"])
-        check_format(about["format"], path)
-        # Building draws initial weights, which must not move the caller's random state.
-        with torch.random.fork_rng(devices=[]):
-            network = build_network(build, about["blueprint"])
-        network.load_state_dict({name: file.get_tensor(name) for name in network.state_dict()})
+    check_format(about["format"], path)
+    return about["blueprint"]
+
+
+def read_network(path: Path, build: Callable[..., Any]) -> nn.Sequential:
+    # Building draws initial weights, which must not move the caller's random state.
+    with torch.random.fork_rng(devices=[]):
+        network = build_network(build, read_blueprint(path))
+    network.load_state_dict(load_file(path))
     return network.eval()

@@ -18,15 +18,8 @@ from layerscope.studies.montavon.partition import partition
 from layerscope.studies.montavon.rbm import contrastive_divergence, copy_into_tanh_layers, new_rbm
 from layerscope.studies.montavon.study import MontavonSettings
 from layerscope.training.batches import Examples, OnDevice
-from layerscope.training.loop import (
-    DivergedError,
-    Progress,
-    Task,
-    accuracy,
-    fit,
-    seed_torch,
-    uses_bfloat16,
-)
+from layerscope.training.goals import accuracy
+from layerscope.training.loop import DivergedError, Progress, Task, fit, seed_torch, uses_bfloat16
 from layerscope.training.optimisers import Recipe, linear_decay
 from layerscope.training.outcome import Curves, Outcome, Workplace, as_curves
 from layerscope.training.weights import build_network

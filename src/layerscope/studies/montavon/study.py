@@ -94,6 +94,7 @@ class Montavon(Study):
     }
     probes = ("kpca",)
     pool = "flatten"
+    has_epochs = False
 
     def network(self, **blueprint: Any) -> Any:
         from layerscope.studies.montavon.network import montavon_network

@@ -6,15 +6,8 @@ from collections import OrderedDict
 import torch
 from torch import Tensor, nn
 
+from layerscope.activations import partial_relu
 from layerscope.studies.oyallon.fused import normalise_rectify_drop
-
-
-def partial_relu(x: Tensor, k: int) -> Tensor:
-    """ReLU on the first k channels, the identity on the rest."""
-    if k == x.shape[1]:
-        return x.relu()
-    rectified = torch.arange(x.shape[1], device=x.device).view(-1, 1, 1) < k
-    return x.clamp(min=torch.where(rectified, 0, -torch.inf).to(x.dtype))
 
 
 def signed_sqrt(x: Tensor) -> Tensor:

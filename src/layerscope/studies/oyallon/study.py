@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from layerscope.degrees import rectified_channels
 from layerscope.reports.sections import Section
 from layerscope.runs import Run
 from layerscope.studies.base import Study
@@ -46,8 +47,7 @@ class PlainSettings(Settings):
     @property
     def k(self) -> int:
         """How many channels are non-linear."""
-        # In floating point 0.29 × 100 falls just short of 29.
-        return math.floor(self.width * (self.degree if self.nonlinearity == "relu" else 1) + 1e-9)
+        return rectified_channels(self.width, self.degree if self.nonlinearity == "relu" else 1)
 
     def validation_rows(self, train_rows: int) -> int:
         return math.ceil(train_rows * self.validation - 1e-9)

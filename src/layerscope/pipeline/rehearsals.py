@@ -1,0 +1,157 @@
+"""Training the user's network on a few rows first, to find mistakes and see what it is made of."""
+
+import hashlib
+import os
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from layerscope.console import say
+from layerscope.errors import LayerscopeError, ModelError
+from layerscope.files import digest, read_if_whole
+from layerscope.options import Options
+from layerscope.pipeline.isolation import FOR_TRAINING, isolated
+from layerscope.pipeline.origins import (
+    Origin,
+    Tried,
+    as_users_errors,
+    changed_files,
+    hashes_of,
+    lacks_something,
+    located,
+    settled,
+    tensors_of,
+)
+from layerscope.pipeline.paths import INDEX, RESULTS, users_path
+from layerscope.pipeline.plan import filled
+from layerscope.pipeline.prepared import Prepared, prepare, read_prepared
+from layerscope.pipeline.schema import Params, Sweep
+from layerscope.pipeline.watching import watching
+from layerscope.studies.custom.study import CUSTOM, CustomSettings
+
+ROWS = 8
+
+
+def own_sweeps(params: Params) -> dict[str, Sweep]:
+    return {name: sweep for name, sweep in params.sweeps.items() if sweep.study == CUSTOM}
+
+
+def rehearse_sweeps(params: Params, sets: dict[str, Any]) -> dict[str, Any]:
+    """Stop at a sweep that no cell of can train, and return the `sweep` stage's stamp."""
+    corners: dict[str, Any] = {name: s.corner_cells() for name, s in own_sweeps(params).items()}
+    for data in sorted({cell.data for cells in corners.values() for cell in cells}):
+        prepare(data, sets[data])
+    rehearsals = Rehearsals(params, read_prepared(), {})
+    for name, cells in corners.items():
+        failures = [rehearsals.tried(name, cell).failure for cell in cells]
+        if all(failures):
+            raise LayerscopeError(f"sweeps.{name}: {failures[0]}")
+        for failure in dict.fromkeys(map(str, filter(None, failures))):
+            say(f"sweeps.{name}: {failure} The other cells go on.")
+    # A cell that TPE found between the corners may have read a file that they do not.
+    seen = {file for origin in rehearsals.used.values() for file in origin["read"]}
+    others = {file for origin in _published().values() for file in origin["read"]} - seen
+    present = {Path(file).absolute() for file in others if Path(file).is_file()}
+    return {"origins": rehearsals.used, "others": hashes_of(present)["read"]}
+
+
+def _published() -> dict[str, Origin]:
+    return read_if_whole(RESULTS / "sweep" / INDEX).get("origins", {})
+
+
+@dataclass
+class Rehearsals:
+    """Cells that differ only in layerscope's own numbers, such as the rate, share a rehearsal."""
+
+    params: Params
+    prepared: dict[str, Prepared]
+    checked: dict[str, Origin]  # what the `check` stage has found
+    done: dict[tuple[str, str], Tried] = field(default_factory=dict)
+
+    @property
+    def used(self) -> dict[str, Origin]:
+        return {key: tried.origin for (_, key), tried in self.done.items()}
+
+    def origin(self, sweep: str, cell: CustomSettings) -> Origin:
+        return self.tried(sweep, cell).origin
+
+    def tried(self, sweep: str, cell: CustomSettings) -> Tried:
+        data = self.prepared[cell.data]
+        settings, options = filled(sweep, cell, data), self.params.options(CUSTOM, sweep)
+        key = digest(cell.model, cell.weights, cell.train, cell.arguments, data.content_hash)
+
+        def tried_in(folder: Path) -> Tried:
+            return rehearsed(folder, settings, data, options.device, options)
+
+        if (sweep, key) not in self.done and key in self.checked:
+            self.done[sweep, key] = Tried(self.checked[key], None)
+        if (sweep, key) not in self.done:
+            stored = _published().get(key, {})
+            usable = stored if "weights" in stored and not changed_files(stored) else None
+            self.done[sweep, key] = settled(f"sweeps.{sweep}", tried_in, usable, "trials")
+        return self.done[sweep, key]
+
+
+def rehearsed(
+    folder: Path, settings: Any, data: Any, device: str, options: Options | None = None
+) -> Tried:
+    """`data` is a Prepared or a Source. With `options`, the layers are captured too."""
+    try:
+        return isolated(_rehearse, folder, settings, data, device, options, preload=FOR_TRAINING)
+    except ModelError as error:
+        return Tried({"read": {}, "elsewhere": []}, error)
+
+
+class _RehearsedError(Exception):
+    pass
+
+
+def _rehearse(
+    folder: Path, settings: CustomSettings, data: Any, device: str, options: Options | None
+) -> Tried:
+    from layerscope.capture.sources import source_features
+    from layerscope.devices import torch_device
+    from layerscope.studies.custom.arguments import Functions
+    from layerscope.studies.custom.recipe import Training
+    from layerscope.training.outcome import Outcome, Workplace
+
+    def stop_after_an_epoch(outcome: Outcome) -> None:
+        if outcome.curves:
+            raise _RehearsedError
+
+    source, target = data.source() if isinstance(data, Prepared) else data, torch_device(device)
+    os.chdir(folder)
+    origin: Origin = {}
+    failure = None
+    with (
+        TemporaryDirectory() as work,
+        watching(*filter(None, [settings.model, settings.train])) as files,
+    ):
+        try:
+            with as_users_errors():
+                origin["arguments"] = Functions(settings).arguments()
+                training = Training(located(settings), source, target, ROWS)
+                origin["weights"] = _given_weights(
+                    training.network, training.built(settings.seed + 1).network
+                )
+                if options:
+                    few = replace(options, verbose=False, baseline=False)
+                    list(source_features(training.model, source.sampled(ROWS, 0), few))
+                with suppress(_RehearsedError):
+                    training.run(Workplace(target, Path(work), on_epoch=stop_after_an_epoch))
+        except LayerscopeError as error:
+            failure = error
+    # The weights file is in the weights' hash already.
+    origin |= hashes_of(files - {users_path(settings.weights or "")})
+    return Tried(origin, failure, lacks_something(failure))
+
+
+def _given_weights(*builds: Any) -> str:
+    """Hash the weights that no seed changes. Random ones may differ from machine to machine."""
+    first, second = (
+        {hashlib.sha256(heading + content).hexdigest() for heading, content in tensors_of(network)}
+        for network in builds
+    )
+    return digest(sorted(first & second))

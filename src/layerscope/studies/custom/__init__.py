@@ -1,0 +1,1 @@
+"""The user's own network, or a pretrained one to fine-tune, as a study."""
