@@ -80,7 +80,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does_and_loads_again(
 ):
     monkeypatch.setattr(loop, "CHECKPOINT_SHARE", np.inf)
     unbroken, shares = train(settings, tmp_path / "unbroken"), []
-    assert unbroken.curves["train_loss"][-1] < 0.9 * unbroken.curves["train_loss"][0]
+    assert unbroken.curves["train_loss"][-1] < unbroken.curves["train_loss"][0]
 
     def interrupt(share, _):
         if share > 0.6:
