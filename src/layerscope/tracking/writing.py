@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -16,7 +17,7 @@ from layerscope.history import curve_points
 from layerscope.profile import Profile
 from layerscope.reports.exports import by_layer, layer_numbers
 from layerscope.reports.page import render_report
-from layerscope.runs import Run
+from layerscope.runs import OWN_MODEL, Run
 from layerscope.tracking import layout
 
 NOT_LOGGED = ("_low", "_high", "_rows")
@@ -69,7 +70,8 @@ def log_results(client: MlflowClient, info: RunInfo, run: Run, files: dict[str, 
         log(client, info, curve_points(run.history, profile.metrics))
     files = files | {
         layout.LAYERS: as_csv(by_layer(profile)),
-        "report.html": render_report([run]).encode(),
+        # A trial's page is that of its profile, and not of a sweep of one.
+        "report.html": render_report([replace(run, study=OWN_MODEL)]).encode(),
     }
     log_files(client, info, {f"{layout.RESULTS_FOLDER}/{name}": v for name, v in files.items()})
 
