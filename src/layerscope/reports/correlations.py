@@ -12,7 +12,6 @@ import pandas as pd
 
 from layerscope.evidence import FALSE_RATE
 
-SHUFFLES = 1999
 # Equal correlations must compare as equal, whatever the order of their sums.
 DECIMALS = 9
 
@@ -28,16 +27,16 @@ class Correlations:
         return np.abs(self.rho) > self.by_chance
 
 
-def correlations(measures: np.ndarray, scores: np.ndarray) -> Correlations:
+def correlations(measures: np.ndarray, scores: np.ndarray, shuffles: int = 9999) -> Correlations:
     """`measures` has a row for each trial, and a column for each measure."""
     ranks, target = _unit_ranks(measures), _unit_ranks(scores[:, None])[:, 0]
     rho = (target @ ranks).round(DECIMALS)
-    shuffled = np.random.default_rng(0).permuted(np.tile(target, (SHUFFLES, 1)), axis=1)
+    shuffled = np.random.default_rng(0).permuted(np.tile(target, (shuffles, 1)), axis=1)
     by_shuffle = np.abs(shuffled @ ranks[:, np.isfinite(rho)]).round(DECIMALS)
     strongest = np.sort(by_shuffle.max(axis=1, initial=0))
     # The true order counts as one of the shuffles.
-    p = (1 + SHUFFLES - strongest.searchsorted(np.abs(rho))) / (1 + SHUFFLES)
-    by_chance = strongest[-round(FALSE_RATE * (1 + SHUFFLES))]
+    p = (1 + shuffles - strongest.searchsorted(np.abs(rho))) / (1 + shuffles)
+    by_chance = strongest[-round(FALSE_RATE * (1 + shuffles))]
     return Correlations(rho, np.where(np.isnan(rho), np.nan, p), float(by_chance))
 
 
