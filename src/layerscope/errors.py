@@ -19,7 +19,7 @@ EXTRA_OF_MODULE = {
     "psycopg": "postgres",
     "timm": "timm",
     "torchvision": "torchvision",
-    "transformers": "hf",
+    **dict.fromkeys(["pyarrow", "soundfile", "transformers"], "hf"),
 }
 
 

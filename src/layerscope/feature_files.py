@@ -4,9 +4,10 @@ import os
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from types import MappingProxyType
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -15,16 +16,39 @@ from layerscope.errors import LayerscopeError
 from layerscope.files import FORMAT_VERSION, atomic, check_format
 
 LAYOUT = "A feature file holds train/<layer>, test/<layer>, train_labels and test_labels."
-GROUPS = ("train_groups", "test_groups")
+# A token's facts are its word, the row that it comes from, and its place in that row.
+FACTS = [
+    f"{split}_{fact}"
+    for split in ("train", "test")
+    for fact in ("groups", "words", "sequences", "places")
+]
+TEXTS = ("notes", "label_columns")
 
 
-class Features(NamedTuple):
-    """In the order of `probe_arrays`' arguments. Layers are in depth order."""
-
+class _Arrays(NamedTuple):
     train: Mapping[str, Any]
     train_labels: Any = None
     test: Any = None
     test_labels: Any = None
+
+
+class Features(_Arrays):
+    """In the order of `probe_arrays`' arguments. Layers are in depth order."""
+
+    # Whichever of `FACTS` are known for each row, keyed like "train_groups".
+    facts: Mapping[str, np.ndarray] = MappingProxyType({})
+    notes: Sequence[str] = ()  # on how they were captured
+    label_columns: Sequence[str] = ()
+
+    def by_split(self, fact: str) -> dict[str, np.ndarray]:
+        names = {split: f"{split}_{fact}" for split in ("train", "test")}
+        return {split: self.facts[name] for split, name in names.items() if name in self.facts}
+
+    @property
+    def groups(self) -> Any:
+        """The `groups` option for `probe_arrays`, if the rows have any."""
+        groups = list(self.by_split("groups").values())
+        return groups[0] if len(groups) == 1 else groups or None
 
 
 class NpzArrays(Mapping[str, np.ndarray]):
@@ -119,9 +143,12 @@ def write_features(path: Path, features: Features) -> None:
 
         add("format", FORMAT_VERSION)
         # Through a list, which settles the width of integers and of text.
-        add("train_labels", np.asarray(features.train_labels).tolist())
-        add("test_labels", np.asarray(features.test_labels).tolist())
-        for split, layers in (("train", features.train), ("test", features.test)):
+        listed = {"train_labels": features.train_labels, "test_labels": features.test_labels}
+        listed |= {**features.facts, **{name: getattr(features, name) or None for name in TEXTS}}
+        for name, values in listed.items():
+            if values is not None:
+                add(name, np.asarray(values).tolist())
+        for split, layers in (("train", features.train), ("test", features.test or {})):
             for layer, rows in layers.items():
                 add(f"{split}/{layer}", rows)
 
@@ -136,15 +163,12 @@ def read_features(path: Path) -> Features:
     missing += [f"train/{layer}" for layer in test if layer not in train]
     labels = [f"{split}_labels" for split in ("train", "test")[: 1 + has_test]]
     # Labels may be left out, but not by a slip in their names.
-    others = {name for name in arrays if "/" not in name} - {"format", *GROUPS}
+    others = {name for name in arrays if "/" not in name} - {"format", *FACTS, *TEXTS}
     missing += [name for name in labels if others and name not in arrays]
     if missing or not train:
         raise LayerscopeError(f"{path} has no {', '.join(missing[:5]) or 'layers'}. {LAYOUT}")
-    return Features(train, arrays.get("train_labels"), test or None, arrays.get("test_labels"))
-
-
-def read_groups(path: Path) -> Any:
-    """Return the `groups` option, from the arrays train_groups and test_groups."""
-    arrays = NpzArrays(path)
-    groups = [arrays[name] for name in GROUPS if name in arrays]
-    return groups[0] if len(groups) == 1 else groups or None
+    features = Features(train, arrays.get("train_labels"), test or None, arrays.get("test_labels"))
+    features.facts = {name: arrays[name] for name in FACTS if name in arrays}
+    for name in arrays.keys() & TEXTS:
+        setattr(features, name, [str(text) for text in np.ravel(arrays[name])])
+    return features

@@ -44,12 +44,12 @@ def _as_array(labels: Any, where: str) -> np.ndarray:
     except (TypeError, ValueError):
         raise LayerscopeError(f"Give {where} as a list with one entry for each row.") from None
     for row, value in enumerate(values):
-        if any(map(_is_missing, value if isinstance(value, list) else [value])):
+        if any(map(is_missing, value if isinstance(value, list) else [value])):
             raise _missing(where, row)
     return array
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     return value is None or str(value) == "<NA>" or (isinstance(value, float) and np.isnan(value))
 
 

@@ -10,8 +10,8 @@ from typing import Any, Self, TypeVar
 from layerscope.errors import LayerscopeError, did_you_mean
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-# An option decides how features are captured, how they are probed, or both.
-CAPTURE, PROBING = "capture", "probing"
+# An option decides how a table is read, how features are captured, or how they are probed.
+READING, CAPTURE, PROBING = "reading", "capture", "probing"
 
 
 def _option(default: Any, written: Any, *steps: str, help: str, least: int | None = None) -> Any:
@@ -26,7 +26,10 @@ class Options:
         None, list, CAPTURE, help="Module names or globs, such as blocks.*. Default: the blocks."
     )
     pool: str | Callable[[Any], Any] = _option(
-        "mean", str, CAPTURE, help="mean over positions, flatten, or cls for the first token."
+        "mean",
+        str,
+        CAPTURE,
+        help="mean over positions, flatten, cls or last for that token, or tokens for a row each.",
     )
     skip_tokens: int = _option(
         0, int, CAPTURE, least=0, help="How many leading class and register tokens to leave out."
@@ -43,17 +46,39 @@ class Options:
     forward: Callable[[Any, Any], Any] | None = _option(
         None, None, CAPTURE, help="forward(model, inputs) runs the model, if calling it does not."
     )
+    preprocess: Any = _option(
+        None,
+        None,
+        CAPTURE,
+        help="A tokenizer, processor or function for texts and files. Default: the model's own.",
+    )
     mask: Callable[[Any], Any] | None = _option(
         None, None, CAPTURE, help="mask(inputs) is True for real tokens. Default: attention_mask."
     )
     batch_size: int | None = _option(
-        None, int, CAPTURE, least=1, help="Default: 64 for data in Python, and 16 for named data."
+        None,
+        int,
+        CAPTURE,
+        least=1,
+        help="The most rows to run at once. Default: what suits the device.",
     )
     memory_budget: float | None = _option(
         None, float, CAPTURE, help="Bytes of features to hold. More go to temporary files."
     )
     baseline: bool = _option(
         False, bool, CAPTURE, help="Also probe the same model with untrained weights."
+    )
+    input_column: str | None = _option(
+        None, str, READING, help="The column that the model reads. Default: text, image or so."
+    )
+    label_column: Sequence[str] | str | None = _option(
+        None, list, READING, help="The column or columns to predict. Default: label, or tags."
+    )
+    group_column: str | None = _option(
+        None, str, READING, help="The column whose ids no split divides. Default: group."
+    )
+    split_column: str | None = _option(
+        None, str, READING, help="The column that says train or test. Default: split."
     )
     probes: Sequence[Any] | str | None = _option(
         None, list, PROBING, help="Names, or module:Class. Default: all but svm and kpca."

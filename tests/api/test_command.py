@@ -73,7 +73,7 @@ def test_a_folder_here_comes_before_the_built_in_set_of_its_name(tmp_path):
         ("--features f.npz --model a:b", "Give either"),
         ("--features f.npz --pool cls", "--pool needs --model"),
         ("--model own_models:plain --data pets", r"differ in size: pets.*\.png"),
-        ("--model own_models:grey --data pets.npz", r"fails on a batch of shape \(16, 3, 8, 8\)"),
+        ("--model own_models:grey --data pets.npz", r"fails on a batch of shape \(32, 3, 8, 8\)"),
         ("--model own_models:plain --data pets.npz --layers 0,9", "no layer '9'"),
     ],
 )

@@ -70,7 +70,7 @@ def test_profiles_and_their_folders_give_one_report(tmp_path):
 
 def test_every_interface_offers_and_explains_every_option_that_it_can():
     every = {option.name for option in dataclasses.fields(Options)}
-    written = every - {"forward", "groups", "mask", "verbose"}
+    written = every - {"forward", "preprocess", "groups", "mask", "verbose"}
     assert every <= inspect.signature(layerscope.probe).parameters.keys()
     assert [name for name in every if f"    {name}: " not in layerscope.probe.__doc__] == []
     assert written <= {item.name for item in typer.main.get_command(app).commands["probe"].params}

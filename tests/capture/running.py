@@ -1,6 +1,7 @@
 from layerscope.capture import extraction
+from layerscope.capture.feeds import Feed
 from layerscope.options import Options
 
 
-def capture(model, batches, **options):
-    return extraction.capture(model, batches, Options(**options))
+def capture(model, batches, keep_on_gpu=False, **options):
+    return extraction.capture(model, [Feed(batches)], Options(**options), keep_on_gpu)[0]

@@ -70,7 +70,7 @@ def test_a_fine_tuned_checkpoint_loads_with_the_models_preprocessing(spec, tmp_p
     state = build(name, num_classes=3).state_dict()
     wrapped = {f"module.{key}": value for key, value in state.items()}
     torch.save({"epoch": 3, "state_dict": wrapped}, tmp_path / "last.pt")
-    network, preprocess = load_model(spec, tmp_path / "last.pt")
+    network, preprocess, *_ = load_model(spec, tmp_path / "last.pt")
     torch.testing.assert_close(network.state_dict(), state)
     image = torchvision.transforms.functional.to_pil_image(torch.zeros(3, 20, 31))
     assert preprocess(image).shape == ((3, 160, 160) if is_timm else (3, 224, 224))

@@ -117,6 +117,7 @@ def test_real_means_keep_every_bit_beside_one_of_rounding(scale, shift, size):
     x = x * scale + shift
     rows = means_in_batches(nn.Sequential(nn.Identity()), x, size)
     assert (rows[:, 0] == rows[0, 0]).all()
+    x = x.contiguous(memory_format=torch.channels_last)
     expected = torch.cat([part.mean((2, 3)) for part in x.split(size)])
     np.testing.assert_array_equal(rows[:, 1:], expected[:, 1:])
 

@@ -111,7 +111,7 @@ def test_no_map_outlives_its_batch():
         return x
 
     model = nn.Sequential(nn.Conv2d(1, 2, 1), Apply(watch))
-    capture(model, batches_of(torch.ones(20, 1, 4, 4)), layers=["0"])
+    capture(model, batches_of(torch.ones(20, 1, 4, 4)), layers=["0", "1"])
     assert len(alive) >= 5
     assert max(alive) == 0
 

@@ -10,6 +10,7 @@ from layerscope import LayerscopeError
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.images import read_image
 from layerscope.datasets.sources import load_image_set, open_source
+from layerscope.options import Options
 
 
 def load(source, **options):
@@ -41,7 +42,7 @@ def test_a_seeded_stratified_split_is_made_and_announced(tmp_path, capsys):
     assert sorted(numbers) == list(range(31))
     assert [*images.train_labels, *images.test_labels] == np.digitize(numbers, [20, 30]).tolist()
     assert load(tmp_path).content_hash() == images.content_hash()
-    other = open_source(str(tmp_path), seed=1, downloads=tmp_path)
+    other = open_source(str(tmp_path), Options(seed=1), downloads=tmp_path)
     assert other.test.rows.tolist() != images.origin("test")[0].tolist()
 
 

@@ -1,29 +1,27 @@
-"""Batches as people have them: finding the inputs, the labels and the padding mask."""
+"""Batches as people have them: finding the inputs and the labels."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import nn
+from torch.nn.utils.rnn import PackedSequence
 
 from layerscope.capture.dataflow import tensors_in
 from layerscope.errors import LayerscopeError
 from layerscope.labels import read_labels
 
 LABEL_KEYS = ("label", "labels", "target", "targets", "y")
-PADDING_IS_TRUE = ("src_key_padding_mask", "key_padding_mask")
-# Libraries disagree on whether these mark the padding or the real tokens.
-UNCLEAR_MASKS = ("mask", "padding_mask", "pad_mask")
-
-Forward = Callable[[nn.Module, Any], Any]
 
 
 class Batch(NamedTuple):
     inputs: Any
     labels: np.ndarray | None
     rows: int
+    # For texts that came as words, (rows, tokens): the word that starts at each token, and its
+    # place in its text. Tokens that start no word have the place −1.
+    words: np.ndarray | None = None
+    word_places: np.ndarray | None = None
 
 
 def split_labels(batch: Any, has_forward: bool = False) -> tuple[Any, Any]:
@@ -47,15 +45,24 @@ def split_labels(batch: Any, has_forward: bool = False) -> tuple[Any, Any]:
 
 
 def read_batch(batch: Any, has_forward: bool) -> Batch:
+    if isinstance(batch, Batch):
+        return batch
     inputs, labels = split_labels(batch, has_forward)
     inputs = map_leaves(inputs, _as_tensor)
-    shapes = [tensor.shape for tensor in tensors_in(inputs) if tensor.ndim]
+    tensors = [tensor for tensor in tensors_in(inputs) if tensor.ndim]
     if labels is None:
-        return Batch(inputs, None, shapes[0][0] if shapes else len(inputs))
+        return Batch(inputs, None, len(tensors[0] if tensors else inputs))
     labels = read_labels(labels, "a batch's labels")
-    if shapes and not isinstance(inputs, list) and all(len(labels) not in s[:2] for s in shapes):
-        raise LayerscopeError(f"A batch has {shapes[0][0]} inputs but {len(labels)} labels.")
+    fits = any(_has_rows(tensor, len(labels)) for tensor in tensors)
+    if tensors and not fits and not isinstance(inputs, list | PackedSequence):
+        raise LayerscopeError(f"A batch has {len(tensors[0])} inputs but {len(labels)} labels.")
     return Batch(inputs, labels, len(labels))
+
+
+def _has_rows(tensor: torch.Tensor, rows: int) -> bool:
+    """A batch of graphs has its rows only in the vector that gives each node's graph."""
+    is_index = tensor.ndim == 1 and tensor.dtype == torch.int64 and len(tensor) > 0
+    return rows in tensor.shape[:2] or (is_index and int(tensor[-1]) == rows - 1)
 
 
 def as_inputs(images: torch.Tensor) -> torch.Tensor:
@@ -68,73 +75,40 @@ def _as_tensor(value: Any) -> Any:
     return torch.from_numpy(value.copy()) if is_numbers else value
 
 
+def _is_nested(value: Any) -> bool:
+    """A list of texts is one leaf, and so is a packed sequence."""
+    is_list = isinstance(value, list | tuple) and not isinstance(value, PackedSequence)
+    return is_list and not all(isinstance(item, str) for item in value)
+
+
 def map_leaves(value: Any, change: Callable[[Any], Any]) -> Any:
-    """Apply `change` inside dicts, tuples and lists. A list of texts counts as one leaf."""
+    """Apply `change` inside dicts, tuples and lists."""
     if isinstance(value, Mapping):
         return {key: map_leaves(item, change) for key, item in value.items()}
-    if isinstance(value, list | tuple) and not all(isinstance(item, str) for item in value):
+    if _is_nested(value):
         items = [map_leaves(item, change) for item in value]
         return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
     return change(value)
 
 
-def with_rows(batch: Batch, rows: int, time_first: bool = False) -> Any:
-    """Return the inputs cut down to `rows` rows, or filled up with copies of the last."""
-    chosen = [min(row, batch.rows - 1) for row in range(rows)]
-
-    def cut(value: Any) -> Any:
-        if isinstance(value, torch.Tensor) and batch.rows in value.shape[:2]:
-            axes = [axis for axis, size in enumerate(value.shape[:2]) if size == batch.rows]
-            return value[:, chosen] if axes[-1 if time_first else 0] else value[chosen]
-        if isinstance(value, list | tuple) and len(value) == batch.rows:
-            return [value[row] for row in chosen]
-        return value
-
-    return map_leaves(batch.inputs, cut)
+def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the leaves in the order of `map_leaves`, each with the nearest key above it."""
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from named_leaves(item, str(key))
+    elif _is_nested(value):
+        for item in value:
+            yield from named_leaves(item, name)
+    else:
+        yield name, value
 
 
 def to_device(inputs: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
     def move(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return value
+            return value.to(device) if isinstance(value, PackedSequence) else value
         # One number a row, such as a time step, would not survive 16 bits.
         is_signal = value.is_floating_point() and value.ndim > 1
         return value.to(device, dtype if is_signal else None)
 
     return map_leaves(inputs, move)
-
-
-def call_model(model: nn.Module, inputs: Any) -> Any:
-    """The default `forward`: dicts go in by keyword, tuples by position."""
-    parameters = inspect.signature(model.forward).parameters
-    if isinstance(inputs, list | tuple) and len(inputs) <= len(parameters) and tensors_in(inputs):
-        return model(*inputs)
-    if not isinstance(inputs, Mapping):
-        return model(inputs)
-    takes_any = any(item.kind is item.VAR_KEYWORD for item in parameters.values())
-    named = {
-        key: value
-        for key, value in inputs.items()
-        if key in parameters or (takes_any and isinstance(value, torch.Tensor))
-    }
-    if named:
-        return model(**named)
-    signals = [tensor for tensor in tensors_in(inputs) if tensor.ndim > 1]
-    return model(signals[0] if len(signals) == 1 else inputs)
-
-
-def real_tokens(model: nn.Module, inputs: Any) -> torch.Tensor | str | None:
-    """Return a (rows, tokens) mask of what is not padding, or the name of an unclear mask."""
-    if isinstance(inputs, list | tuple):
-        inputs = dict(zip(inspect.signature(model.forward).parameters, inputs, strict=False))
-    if not isinstance(inputs, Mapping):
-        return None
-    masks = {key: value for key, value in inputs.items() if isinstance(value, torch.Tensor)}
-    if "attention_mask" in masks:
-        # An additive mask has 0 for real tokens and a large negative number for padding.
-        mask = masks["attention_mask"]
-        return mask == 0 if mask.is_floating_point() and bool((mask < 0).any()) else mask != 0
-    for key in PADDING_IS_TRUE:
-        if key in masks:
-            return masks[key] == 0
-    return next((key for key in UNCLEAR_MASKS if key in masks), None)

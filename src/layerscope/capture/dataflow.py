@@ -5,7 +5,8 @@ puts channels second and a linear map puts them last. Views and arithmetic then 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,7 @@ from torch.utils.weak import WeakTensorKeyDictionary
 CHANNELS_SECOND = re.compile(r"conv(_transpose)?\dd|(batch|group|instance)_norm|.*pool[23]d")
 CHANNELS_LAST = re.compile(r"linear|embedding|lstm|gru|rnn_(tanh|relu)|multi_head_attention.*")
 JOINS = ("cat", "concat", "concatenate")
+SUMS = ("add", "add_", "__add__", "__iadd__", "__radd__")
 
 
 @dataclass(eq=False)
@@ -41,7 +43,19 @@ class Dataflow(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.step = 0
+        self.sums: set[frozenset[Flow]] = set()  # pairs of tensors of one shape that were added
+        self.uses_batch_statistics = False
         self._flows = WeakTensorKeyDictionary()
+        self._is_paused = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Our own operations are no part of the pass."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
 
     def flow(self, tensor: torch.Tensor) -> Flow:
         return self._flows.setdefault(tensor, Flow())
@@ -50,9 +64,16 @@ class Dataflow(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = func(*args, **(kwargs or {}))
-        if outputs := tensors_in(result):
+        if not self._is_paused and (outputs := tensors_in(result)):
             self.step += 1
-            self._follow(getattr(func, "__name__", ""), args, tensors_in([args, kwargs]), outputs)
+            name, inputs = getattr(func, "__name__", ""), tensors_in([args, kwargs])
+            self._follow(name, args, inputs, outputs)
+            if name in SUMS and len(inputs) == 2 and inputs[0].shape == inputs[1].shape:
+                self.sums.add(frozenset(map(self.flow, inputs)))
+            if name == "batch_norm":
+                self.uses_batch_statistics |= bool(
+                    (kwargs or {}).get("training", args[5:6] == (True,))
+                )
         return result
 
     def _follow(

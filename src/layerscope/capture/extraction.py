@@ -1,181 +1,230 @@
 """The pooled outputs of a model's layers, and the labels, from one pass over the data."""
 
-import time
-from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack, closing
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from itertools import chain
 from operator import length_hint
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
-from layerscope.capture.batches import (
-    Batch,
-    Forward,
-    call_model,
-    read_batch,
-    real_tokens,
-    to_device,
-)
-from layerscope.capture.layers import default_layers, named_layers
-from layerscope.capture.pooling import Pooler, check_pool, make_poolers
-from layerscope.capture.state import borrowed, input_dtype, unwrap
+from layerscope.capture.batches import Batch, read_batch
+from layerscope.capture.feeds import Feed
+from layerscope.capture.planning import Plan, make_plan
+from layerscope.capture.pooling import check_pool
+from layerscope.capture.recording import LayerShape, Pooled, Recorder
+from layerscope.capture.rows import Rows, joined
+from layerscope.capture.state import borrowed, unwrap
 from layerscope.capture.storage import RowStore
-from layerscope.capture.tracing import Call, main_tensor, trace
-from layerscope.console import duration, progress, say
+from layerscope.capture.tokens import About, described, first_tokens
+from layerscope.console import progress
 from layerscope.errors import LayerscopeError
 from layerscope.options import Options
 
-SECONDS_WORTH_A_WARNING = 20
+# Rows wait for others of their length until this much input has been read.
+WAITING_BYTES = 20e6
 
+PADDING_STAYED = "Padding could not be cut from the inputs. It is left out of the pooling."
 
-class LayerShape(NamedTuple):
-    """A layer's output in the first batch, what its axes are, and its width after pooling."""
-
-    output: tuple[int, ...]
-    axes: str
-    width: int
-
-    def __str__(self) -> str:
-        letters = self.axes or "?" * len(self.output)
-        sizes = [
-            "B" if letter == "B" else f"{letter}={size}".removeprefix("?=")
-            for letter, size in zip(letters, self.output, strict=False)
-        ]
-        return f"({', '.join(sizes)}) -> {self.width}"
+Shapes = dict[str, LayerShape]
 
 
 @dataclass
 class Captured:
     features: dict[str, Any]  # {layer: (rows, width)}, in depth order
-    labels: Any  # an array, or None if the batches have no labels
-    shapes: dict[str, LayerShape]
+    about: About
+    notes: list[str]
+
+    @property
+    def labels(self) -> Any:
+        return self.about.labels
 
 
 def capture(
     model: nn.Module,
-    batches: Iterable[Any],
+    feeds: Sequence[Feed],
     options: Options,
     keep_on_gpu: bool = False,
-    on_first_batch: Callable[[dict[str, LayerShape]], None] | None = None,
-) -> Captured:
-    """Run `model` over `batches` and leave it as it was.
+    on_first_batch: Callable[[Shapes], None] | None = None,
+) -> list[Captured]:
+    """Run `model` over each feed and leave it as it was.
 
     Features are NumPy arrays; with `keep_on_gpu`, those that fit there stay torch tensors.
     `on_first_batch` can show the shapes, or refuse them, before the long part begins.
     """
-    layers, forward, output = options.layers, options.forward, options.output
     check_pool(options.pool)
     model = unwrap(model)
-    # Not `len`: generators have none, and that of a DataLoader over a stream raises.
-    batch_count = length_hint(batches) or None
-    remaining = (read_batch(batch, forward is not None) for batch in batches)
-    remaining = (batch for batch in remaining if batch.rows)
-    if (first := next(remaining, None)) is None:
-        raise LayerscopeError("The data has no rows.")
-    with borrowed(model, options.device) as target, ExitStack() as stack:
-        prepare = partial(to_device, device=target, dtype=input_dtype(model))
-        run = partial(_run, forward or call_model, model)
-        root = trace(model, lambda inputs: run(prepare(inputs)), first, output)
-        patterns = [layers] if isinstance(layers, str) else layers
-        calls = default_layers(root) if patterns is None else named_layers(root, patterns)
-        poolers = make_poolers(
-            calls, options.pool, options.layout, options.skip_tokens, may_drop=layers is None
-        )
-        recorder = _Recorder(root, poolers, output)
-        for module in {call.module for call in poolers}:
-            stack.enter_context(module.register_forward_hook(recorder.hook))
-        gpu = target if keep_on_gpu and target.type == "cuda" else None
-        store = stack.enter_context(closing(RowStore(options.memory_budget, gpu)))
-        advance = stack.enter_context(progress("Extracting features", batch_count))
-        labels: list[Any] = []
-        for batch in chain([first], remaining):
-            started = time.monotonic()
-            inputs = prepare(batch.inputs)
-            real = options.mask(inputs) if options.mask else real_tokens(model, inputs)
-            pooled = recorder.record(partial(run, inputs), batch, real)
-            if not labels:
-                store.check_room(pooled, (batch_count or 1) * batch.rows)
-                if on_first_batch:
-                    on_first_batch({layer: recorder.shapes[layer] for layer in pooled})
-            # The second batch is the first that does not pay for warming up.
-            if len(labels) == 1 and batch_count:
-                _announce((time.monotonic() - started) * batch_count)
-            store.append(pooled)
-            labels.append(batch.labels)
-            advance(1)
-        if len({np.shape(each)[1:] for each in labels}) > 1:
+    passes = [_Pass(data, options) for data in feeds]
+    with borrowed(model, options.device) as device:
+        plan = make_plan(model, passes[0].first_batch(), options, device)
+        gpu = device if keep_on_gpu and device.type == "cuda" else None
+        with plan.recorder() as recorder:
+            return [
+                each.run(plan, recorder, gpu, on_first_batch if each is passes[0] else None)
+                for each in passes
+            ]
+
+
+class _Pass:
+    """One feed's way through the model."""
+
+    def __init__(self, feed: Feed, options: Options) -> None:
+        self._feed, self._options = feed, options
+        self._described: list[About] = []
+        self._notes: list[str] = []
+        self._padded_rows = self._rows_read = 0
+        # Sequences come in a random order, so that the first tokens are a sample of all.
+        samples_tokens = options.pool == "tokens" and feed.max_rows and feed.load
+        self._most_tokens = feed.max_rows if samples_tokens else None
+        self._start(shuffled=bool(self._most_tokens))
+
+    def _start(self, shuffled: bool) -> None:
+        self._order, self._batches = None, self._feed.batches
+        if shuffled:
+            self._order, self._batches = self._feed.shuffled(self._options.seed)
+        self._first: Batch | None = None
+
+    def first_batch(self) -> Batch:
+        if self._first is None:
+            has_forward = self._options.forward is not None
+            read = (read_batch(batch, has_forward) for batch in self._batches)
+            self._later = (batch for batch in read if batch.rows)
+            self._first = next(self._later, None)
+        if self._first is None:
+            raise LayerscopeError("The data has no rows.")
+        return self._first
+
+    def run(
+        self,
+        plan: Plan,
+        recorder: Recorder,
+        gpu: torch.device | None,
+        on_first_batch: Callable[[Shapes], None] | None,
+    ) -> Captured:
+        if plan.batching == "shuffled":
+            self._notes.append(_batch_statistics_note(self._feed, self._options.seed))
+            if self._feed.load:
+                self._start(shuffled=True)
+        first = self.first_batch()
+        # Not `len`: generators have none, and that of a DataLoader over a stream raises.
+        total = length_hint(self._batches) * first.rows
+        total = total if self._feed.rows is None else len(self._feed.rows)
+        sources: list[np.ndarray] = []
+        with (
+            closing(RowStore(self._options.memory_budget, gpu)) as store,
+            progress("Extracting features", self._most_tokens or total or None) as advance,
+        ):
+            for rows, pooled in self._pooled(plan, recorder):
+                counts = rows.pooled.sum(1).numpy() if rows.is_by_token else 1
+                sources.append(np.repeat(rows.places, counts))
+                if len(sources) == 1:
+                    expected = (total or len(rows)) * len(sources[0]) // len(rows)
+                    store.check_room(pooled, min(expected, self._most_tokens or expected))
+                    if on_first_batch:
+                        on_first_batch({layer: recorder.shapes[layer] for layer in pooled})
+                store.append(pooled)
+                advance(len(sources[-1]) if self._most_tokens else len(rows))
+            about = self._about()
+            features = store.arrays(np.argsort(np.concatenate(sources), kind="stable"))
+        if self._padded_rows:
+            self._notes.append(PADDING_STAYED)
+        return Captured(features, about, list(dict.fromkeys([*plan.notes, *self._notes])))
+
+    def _about(self) -> About:
+        if len({np.shape(each.labels)[1:] for each in self._described}) > 1:
             raise LayerscopeError(
-                "The batches' labels differ in shape. Give one class for each row."
+                "The batches' labels differ in shape. Give one class for each row, or pass "
+                "pool='tokens' for a label on each token."
             )
-        joined = None if first.labels is None else np.concatenate(labels)
-        return Captured(store.arrays(), joined, recorder.shapes)
+        columns = [c[0] if c[0] is None else np.concatenate(c) for c in zip(*self._described)]  # noqa: B905
+        if not len(columns[0]):
+            raise LayerscopeError("No token has a label other than −100.")
+        order = np.argsort(columns[0], kind="stable")
+        return About(*(column if column is None else column[order] for column in columns))
 
-
-def _announce(seconds: float) -> None:
-    if seconds > SECONDS_WORTH_A_WARNING:
-        say(f"Extracting these features will take about {duration(seconds)}.")
-
-
-def _run(forward: Forward, model: nn.Module, inputs: Any) -> None:
-    try:
-        forward(model, inputs)
-    except Exception as error:
-        if forward is call_model and not isinstance(error, LayerscopeError):
-            error.add_note(
-                "layerscope called the model on a batch without its labels. "
-                "To call it in another way, pass forward=lambda model, inputs: ..."
-            )
-        raise
-
-
-class _Recorder:
-    """Pools each output inside its hook, so that no whole map outlives its layer."""
-
-    def __init__(self, root: Call, poolers: dict[Call, Pooler], key: str | int | None) -> None:
-        self.shapes: dict[str, LayerShape] = {}
-        self._calls = list(poolers)
-        self._poolers = {(call.module, call.turn): pooler for call, pooler in poolers.items()}
-        self._expected_turns = Counter(call.module for call in root.walk() if call.name)
-        self._key = key
-        self._turns: Counter[nn.Module] = Counter()
-        self._pooled: dict[str, torch.Tensor] = {}
-        self._real: torch.Tensor | str | None = None
-
-    def hook(self, module: nn.Module, args: Any, output: Any) -> None:
-        pooler = self._poolers.get((module, self._turns[module]))
-        self._turns[module] += 1
-        if pooler and (tensor := main_tensor(output, self._key)) is not None:
-            rows = self._pooled[pooler.layer] = pooler(tensor.detach(), self._real)
-            shape = LayerShape(tuple(tensor.shape), pooler.axes, rows.shape[1])
-            self.shapes.setdefault(pooler.layer, shape)
-
-    def record(
-        self, run: Callable[[], None], batch: Batch, real: torch.Tensor | str | None
-    ) -> dict[str, torch.Tensor]:
-        self._turns, self._pooled, self._real = Counter(), {}, real
-        run()
-        for call in self._calls:
-            turns, expected = self._turns[call.module], self._expected_turns[call.module]
-            if turns != expected or call.name not in self._pooled:
-                raise LayerscopeError(
-                    f"Layer {call.name!r} ran {expected} time(s) for one batch and {turns} for "
-                    "another. Choose `layers` that every input passes through."
+    def _rows(self, plan: Plan) -> Iterator[Rows]:
+        form, tokens = plan.form(self.first_batch()), 0
+        for batch in chain([self.first_batch()], self._later):
+            places = np.arange(self._rows_read, self._rows_read + batch.rows)
+            self._rows_read += batch.rows
+            rows = plan.rows(batch, form, places if self._order is None else self._order[places])
+            rows = first_tokens(rows, self._most_tokens - tokens) if self._most_tokens else rows
+            self._described.append(described(batch, rows))
+            self._notes += [each.note for each in form.paddings if each.note and rows.padded_rows]
+            if rows.is_by_token and plan.batching in ("together", "alone"):
+                rows = rows.take(np.flatnonzero(rows.pooled.any(1).numpy()))
+            if len(rows):
+                yield rows
+            tokens += len(self._described[-1].rows)
+            if tokens == self._most_tokens:
+                self._notes.append(
+                    f"Sequences were drawn at random until they had {tokens:,} tokens to probe "
+                    f"(max_rows, seed {self._options.seed})."
                 )
-            rows, width = self._pooled[call.name].shape
-            if rows != batch.rows:
-                raise LayerscopeError(
-                    f"Layer {call.name!r} gave {rows} rows after pooling for a batch of "
-                    f"{batch.rows}. Check `pool` and `layout`."
-                )
-            if width != self.shapes[call.name].width:
-                raise LayerscopeError(
-                    f"Layer {call.name!r} gave {self.shapes[call.name].width} features for one "
-                    f"batch and {width} for another. Use pool='mean', or inputs of one size."
-                )
-        return {call.name: self._pooled[call.name] for call in self._calls}
+                return
+
+    def _pooled(self, plan: Plan, recorder: Recorder) -> Iterator[tuple[Rows, Pooled]]:
+        def in_parts(rows: Rows) -> Iterator[tuple[Rows, Pooled]]:
+            parts = -(-len(rows) // plan.most_rows(rows))
+            for part in range(parts):
+                taken = slice(part * len(rows) // parts, (part + 1) * len(rows) // parts)
+                some = rows.take(taken) if parts > 1 else rows
+                yield some, recorder.record(plan.run, some)
+
+        for group, unpadded in _by_length(self._rows(plan), plan, self.first_batch().rows):
+            if unpadded:
+                try:
+                    results = list(in_parts(unpadded))
+                except Exception as error:
+                    # The model may need a fixed length, or a least one.
+                    has_padding = any(rows.padded_rows for rows in group)
+                    if isinstance(error, torch.OutOfMemoryError) or not has_padding:
+                        raise
+                else:
+                    yield from results
+                    continue
+            for rows in group:
+                self._padded_rows += rows.padded_rows
+                yield from in_parts(rows)
+
+
+def _by_length(
+    batches: Iterable[Rows], plan: Plan, most: int
+) -> Iterator[tuple[list[Rows], Rows | None]]:
+    """Gather up to `most` rows of one length. Yield them as they came, and joined unpadded."""
+    waiting: dict[Any, list[tuple[Rows, Rows]]] = defaultdict(list)
+
+    def gathered(shape: Any) -> tuple[list[Rows], Rows]:
+        padded, unpadded = zip(*waiting.pop(shape), strict=True)
+        return list(padded), joined(unpadded)
+
+    held = 0
+    for batch in batches:
+        if not (batch.real and plan.cuts_padding):
+            yield [batch], None
+            continue
+        for rows in batch.by_length():
+            unpadded = rows.unpadded()
+            shape = unpadded.shape, tuple(rows.lengths[0])
+            if sum(len(earlier) for earlier, _ in waiting[shape]) + len(rows) > max(
+                most, len(rows)
+            ):
+                yield gathered(shape)
+            waiting[shape].append((rows, unpadded))
+        held += batch.bytes
+        if held > WAITING_BYTES:
+            yield from map(gathered, list(waiting))
+            held = 0
+    yield from map(gathered, list(waiting))
+
+
+def _batch_statistics_note(feed: Feed, seed: int) -> str:
+    how = f"batches drawn at random (seed {seed})" if feed.load else "the batches as they came"
+    return (
+        "The model normalises by its batch even in eval mode, so a row's features depend on the "
+        f"others. They come from {how}."
+    )

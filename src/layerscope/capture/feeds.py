@@ -1,9 +1,10 @@
 """Datasets, loaders and tensors as batches whose rows can be traced back to the user's data."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ from torch.utils.data import (
     Subset,
     TensorDataset,
     WeightedRandomSampler,
-    default_collate,
 )
 
-from layerscope.capture.batches import split_labels
+from layerscope.capture.batches import named_leaves, split_labels
+from layerscope.capture.collating import collate
 from layerscope.capture.dataflow import tensors_in
 from layerscope.datasets.folders import EXTENSIONS
 from layerscope.datasets.images import as_picture, read_image
@@ -33,6 +34,7 @@ from layerscope.options import Options
 from layerscope.splits import sample_note, stratified_split
 
 BATCH_SIZE = 64
+READ_BYTES = 40_000_000
 
 
 @dataclass
@@ -43,16 +45,39 @@ class Feed:
     dataset: Any = None
     rows: np.ndarray | None = None
     available: int = 0  # how many rows there were before sampling
-    known: Origin | None = None  # for data that layerscope has read itself
+    # Takes places among `rows` and a size, and gives their batches.
+    load: Callable[[np.ndarray, int], Iterable[Any]] | None = None
+    batch_size: int | None = None  # if the user chose one
+    max_rows: int | None = None
+    groups: np.ndarray | None = None  # an id for each row that `batches` yields
+    # The rest is for data that layerscope has read itself.
+    known: Origin | None = None
+    classes: np.ndarray | None = None  # in which the batches' labels are places
+    label_columns: Sequence[str] = ()
+    notes: Callable[[], list[str]] = list  # on the rows that have been read
+
+    def shuffled(self, seed: int) -> tuple[np.ndarray, Iterable[Any]]:
+        """Return a random order of the rows, and batches in it whose last is not small."""
+        assert self.load
+        assert self.rows is not None
+        order = np.random.default_rng(seed).permutation(len(self.rows))
+        most = self.batch_size or BATCH_SIZE
+        size = max(range(most, most // 2, -1), key=lambda size: (len(order) - 1) % size)
+        return order, self.load(order, size)
+
+    def named(self, labels: Any) -> Any:
+        return labels if self.classes is None else self.classes[labels]
 
     @property
     def labels(self) -> np.ndarray | None:
         """Those of the whole data set, if it lists one for each row."""
         return _listed(self.dataset, "targets")
 
-    def class_names(self, labels: np.ndarray) -> np.ndarray | None:
+    def class_names(self, labels: np.ndarray | None) -> np.ndarray | None:
         """Return the labels as names, if they are positions in their data sets' `classes`."""
-        return None if self.rows is None else _names(self.dataset, self.rows, labels)
+        if self.rows is None or labels is None:
+            return None
+        return _names(self.dataset, self.rows, labels)
 
     def origin(self, split: str, seed: int) -> Origin:
         if self.known:
@@ -116,42 +141,85 @@ def _taken(columns: Any, rows: int | list[int]) -> Any:
     return columns[rows]
 
 
+def rows_at_once(row_bytes: int) -> int:
+    """How many rows to read at a time. The model may get them in smaller batches."""
+    return int(np.clip(READ_BYTES // max(row_bytes, 1), 16, 1024))
+
+
 def feed(data: Any, chosen: Options) -> Feed:
     """Every row comes once and in the data set's order, even from a loader that shuffles."""
-    batch_size, max_rows, seed = chosen.batch_size or BATCH_SIZE, chosen.max_rows, chosen.seed
+    size, max_rows = chosen.batch_size, chosen.max_rows
     if isinstance(data, str) or not (isinstance(data, Iterable) or hasattr(data, "__getitem__")):
         raise LayerscopeError(
             f"The data should be a Dataset, a DataLoader or (inputs, labels), not {data!r}. "
             "For a folder, use `layerscope probe --data` or torchvision's ImageFolder."
         )
     if isinstance(data, IterableDataset):
-        return Feed(DataLoader(data, batch_size, collate_fn=collate))
+        return Feed(_Stream(data, size or BATCH_SIZE, chosen.pool))
     if (
         isinstance(data, Mapping | torch.Tensor | np.ndarray)
         or hasattr(data, "columns")
         or _is_columns(data)
     ):
         data = Columns(tuple(data) if isinstance(data, list) else data)
-    options: dict[str, Any] = {"batch_size": batch_size, "collate_fn": collate}
-    if type(data) is DataLoader and data.batch_size:
-        if isinstance(data.dataset, IterableDataset):
+    options: dict[str, Any] = {"collate_fn": collate}
+    # A loader with an `__iter__` of its own may change its batches, so it must make them.
+    if isinstance(data, DataLoader) and type(data).__iter__ is DataLoader.__iter__:
+        if isinstance(data.dataset, IterableDataset) or not data.batch_size:
             return Feed(data)
-        kept = ("batch_size", "collate_fn", "num_workers", "pin_memory", "worker_init_fn")
-        options = {name: getattr(data, name) for name in (*kept, "multiprocessing_context")}
+        kept = (
+            "collate_fn",
+            "num_workers",
+            "pin_memory",
+            "worker_init_fn",
+            "multiprocessing_context",
+        )
+        options, size = {name: getattr(data, name) for name in kept}, data.batch_size
         dataset, rows = data.dataset, _sampled_rows(data.sampler)
-    elif hasattr(data, "__getitem__") and hasattr(data, "__len__") and not _holds_batches(data):
+    elif hasattr(data, "__getitem__") and hasattr(data, "__len__"):
+        if isinstance(data, list | tuple) and data and _is_batch(data[0], chosen.pool):
+            return Feed(data)
         dataset, rows = data, np.arange(len(data))
     else:
         return Feed(data)
     available = len(rows)
-    if max_rows and available > max_rows and (labels := _listed(dataset, "targets")) is not None:
-        rows = rows[stratified_split(_strata(dataset, rows, labels[rows]), [max_rows], seed)[0]]
-    # With its own generator, the loader leaves the random state of a training loop alone.
-    options |= {"sampler": rows.tolist(), "generator": torch.Generator()}
-    if type(data) in (Columns, TensorDataset):
-        batches = BatchSampler(options["sampler"], batch_size, drop_last=False)
-        options |= {"sampler": batches, "batch_size": None, "collate_fn": None}
-    return Feed(DataLoader(dataset, **options), dataset, rows, available)
+    labels = _listed(dataset, "targets") if max_rows and chosen.pool != "tokens" else None
+    if max_rows and available > max_rows and labels is not None:
+        strata = _strata(dataset, rows, labels[rows])
+        rows = rows[stratified_split(strata, [max_rows], chosen.seed)[0]]
+    is_sliced = type(data) in (Columns, TensorDataset)
+
+    def load(places: np.ndarray, count: int) -> DataLoader:
+        order = rows[places].tolist()
+        # With its own generator, the loader leaves the random state of a training loop alone.
+        if is_sliced:
+            batches = BatchSampler(order, count, drop_last=False)
+            return DataLoader(dataset, None, sampler=batches, generator=torch.Generator())
+        return DataLoader(dataset, count, sampler=order, generator=torch.Generator(), **options)
+
+    at_once = size or BATCH_SIZE
+    if is_sliced and not size and len(rows):
+        first = (leaf for _, leaf in named_leaves(dataset[[0]]))
+        at_once = rows_at_once(sum(getattr(leaf, "nbytes", 0) for leaf in first))
+    batches = load(np.arange(len(rows)), at_once)
+    return Feed(batches, dataset, rows, available, load, size, max_rows)
+
+
+@dataclass
+class _Stream:
+    """An IterableDataset yields samples or whole batches, and its first item shows which."""
+
+    items: Iterable[Any]
+    batch_size: int
+    pool: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        items = iter(self.items)
+        for first in items:
+            if _is_batch(first, self.pool, if_unlabelled=False):
+                yield from chain([first], items)
+                return
+            yield collate([first, *islice(items, self.batch_size - 1)])
 
 
 def _strata(dataset: Any, rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -177,34 +245,18 @@ def _is_columns(data: Any) -> bool:
     return isinstance(data, tuple) and len(data) > 0 and not isinstance(data[-1], tuple | Mapping)
 
 
-def _holds_batches(data: Any) -> bool:
-    """A list holds samples if each has one label, and otherwise batches."""
-    if not isinstance(data, list | tuple) or not data:
+def _is_batch(item: Any, pool: Any, if_unlabelled: bool = True) -> bool:
+    """A batch has as many labels as inputs. A sample has one, one vector, or one for each token."""
+    inputs, labels = split_labels(item, has_forward=True)
+    if labels is None:
+        return if_unlabelled
+    leaves = [leaf for _, leaf in named_leaves(inputs)]
+    shapes = [leaf.shape for leaf in leaves if getattr(leaf, "ndim", 0)]
+    if not np.ndim(labels) or any(np.isscalar(leaf) for leaf in leaves[:1]):
         return False
-    labels = split_labels(data[0], has_forward=True)[1]
-    return labels is None or np.ndim(labels) > 0
-
-
-def collate(samples: list[Any]) -> Any:
-    """Like torch's, but a list of numbers, such as token ids, is a tensor."""
-    try:
-        return default_collate([_with_tensors(sample) for sample in samples])
-    except (RuntimeError, TypeError) as error:
-        raise LayerscopeError(
-            f"The samples do not stack into a batch ({error}). Give the data set a transform "
-            "to tensors of one size, or pass a DataLoader with a `collate_fn`."
-        ) from error
-
-
-def _with_tensors(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {key: _with_tensors(item) for key, item in value.items()}
-    if isinstance(value, list) and value and all(isinstance(n, int | float) for n in value):
-        return torch.tensor(value)
-    if isinstance(value, list | tuple):
-        return tuple(map(_with_tensors, value))
-    # torch warns about read-only arrays, such as rows of a memory map.
-    return value.copy() if isinstance(value, np.ndarray) else value
+    if pool == "tokens" and np.ndim(labels) == 1:
+        return any(len(shape) > 1 for shape in shapes)
+    return np.ndim(labels) > 1 or not shapes or any(len(labels) in shape[:2] for shape in shapes)
 
 
 def _listed(dataset: Any, attribute: str) -> np.ndarray | None:

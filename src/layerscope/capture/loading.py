@@ -1,6 +1,6 @@
 """Building a model from a text such as `timm:resnet18`, with its own preprocessing."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,48 +9,92 @@ import torch
 from safetensors.torch import load_file
 from torch import nn
 
-from layerscope.capture.state import seeded
+from layerscope.capture.hub import OwnProcessor, load_network, local
+from layerscope.capture.state import seeded, unwrap
 from layerscope.errors import LayerscopeError, did_you_mean, needing_extras
 from layerscope.importing import import_callable
+from layerscope.options import Options
 
 State = dict[str, torch.Tensor]
 
 CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 WRAPPER_PREFIXES = ("module.", "_orig_mod.", "model.")
+HEAD_TENSORS = 6  # More than these cannot be a new head.
 
 
 class LoadedModel(NamedTuple):
     network: nn.Module
-    preprocess: Callable[[Any], torch.Tensor] | None  # from an RGB PIL image to one input
+    # A Hugging Face processor, or a function from one RGB image, text or recording to one input.
+    preprocess: Any
+    has_fixed_preprocess: bool = False  # It draws no random numbers, so threads can share the work.
+    finds_processor: bool = True  # Without `preprocess`, a Hugging Face model reads with its own.
+
+
+def with_preprocessing(model: nn.Module, options: Options) -> LoadedModel:
+    """For a model that comes from Python. Its user's `forward` may read the texts itself."""
+    model = unwrap(model)
+    if options.preprocess is not None or options.forward:
+        return LoadedModel(model, options.preprocess, finds_processor=False)
+    if hasattr(model, "pretrained_cfg"):
+        return _with_timm_transform(model)
+    return LoadedModel(model, OwnProcessor.of(model))
 
 
 @needing_extras()
-def load_model(spec: str, weights: Path | str | None = None) -> LoadedModel:
-    """`spec` is `torchvision:NAME`, `timm:NAME`, `module:function` or `file.py:function`.
+def load_model(
+    spec: str, weights: Path | str | None = None, classes: int | None = None, tags: bool = False
+) -> LoadedModel:
+    """`spec` is hf:NAME, timm:NAME, torchvision:NAME, module:function or file.py:function.
 
-    Without `weights`, the two libraries fetch their pretrained ones. A function takes no
-    arguments and returns a model, or a model and its preprocessing.
+    Without `weights`, the libraries fetch their pretrained ones. With `classes`, their model gets a
+    head of that size, which is fresh unless the weights have one, and is for each token if `tags`.
+    A function takes no arguments and returns a model, or a model and its preprocessing.
     """
     library, _, name = spec.partition(":")
     if not library or not name:
         raise LayerscopeError(
-            f"The model {spec!r} should be torchvision:NAME, timm:NAME or module:function."
+            f"The model {spec!r} should be torchvision:NAME, timm:NAME, hf:NAME or module:function."
         )
     state = None if weights is None else read_weights(Path(weights))
-    if library in ("torchvision", "timm"):
-        build = partial(_torchvision if library == "torchvision" else _timm, name, state is None)
-        loaded = build()
-        if state and (classes := _other_class_count(loaded.network, state)):
-            loaded = build(num_classes=classes)
+    if library == "hf":
+        loaded = LoadedModel(
+            load_network(name, state is None, classes, tags), OwnProcessor(local(name))
+        )
+    elif library in LIBRARIES:
+        build = partial(LIBRARIES[library], name, state)
+        loaded = build(classes)
+        if state and not classes and (saved := _other_class_count(loaded.network, state)):
+            loaded = build(saved)
     else:
         loaded = _from_function(spec)
     if state is not None:
-        try:
-            loaded.network.load_state_dict(_without_prefixes(state, loaded.network))
-        except RuntimeError as error:
-            reason = " ".join(str(error).split("\n", 1)[-1].split())[:300]
-            raise LayerscopeError(f"{weights} does not fit {spec}: {reason}") from error
+        _load_state(loaded.network, state, bool(classes), f"{weights} does not fit {spec}")
     return loaded
+
+
+def _load_state(network: nn.Module, state: State, has_new_head: bool, problem: str) -> None:
+    own, state = network.state_dict(), _without_prefixes(state, network)
+    if base := getattr(network, "base_model_prefix", ""):
+        # A Hugging Face checkpoint may be of the same model with another head, or with none.
+        moved = (
+            {key.removeprefix(f"{base}."): value for key, value in state.items()},
+            {f"{base}.{key}": value for key, value in state.items()},
+        )
+        state = max(state, *moved, key=lambda keyed: len(keyed.keys() & own.keys()))
+        shared = {value.data_ptr(): state[key] for key, value in own.items() if key in state}
+        state = {
+            key: shared[value.data_ptr()]
+            for key, value in own.items()
+            if value.data_ptr() in shared
+        }
+    if has_new_head:
+        head = {key for key in own if key not in state or state[key].shape != own[key].shape}
+        state = state | {key: own[key] for key in head} if len(head) <= HEAD_TENSORS else state
+    try:
+        network.load_state_dict(state)
+    except RuntimeError as error:
+        reason = " ".join(str(error).split("\n", 1)[-1].split())[:300]
+        raise LayerscopeError(f"{problem}: {reason}") from error
 
 
 def read_weights(path: Path) -> State:
@@ -94,7 +138,7 @@ def _other_class_count(network: nn.Module, state: State) -> int | None:
     return len(saved) if saved is not None and saved.shape != head.shape else None
 
 
-def _torchvision(name: str, pretrained: bool, **options: Any) -> LoadedModel:
+def _torchvision(name: str, state: State | None, classes: int | None) -> LoadedModel:
     from torchvision import models
 
     names = models.list_models(models)
@@ -103,14 +147,25 @@ def _torchvision(name: str, pretrained: bool, **options: Any) -> LoadedModel:
             f"torchvision has no classifier {name!r}. {did_you_mean(name, names)}"
         )
     default = models.get_model_weights(name)["DEFAULT"]
-    try:
-        network = models.get_model(name, weights=default if pretrained else None, **options)
-    except OSError as error:
-        raise _no_download(f"torchvision:{name}", error) from error
-    return LoadedModel(network, default.transforms())
+    # torchvision sets these only when it loads its weights itself.
+    options: dict[str, Any] = {"num_classes": classes} if classes else {}
+    if name in ("googlenet", "inception_v3"):
+        has_heads = not classes and any("aux" in key.lower() for key in state or ())
+        options |= {"transform_input": True, "init_weights": False, "aux_logits": has_heads}
+    elif name.startswith("vit_"):
+        options["image_size"] = default.meta["min_size"][0]
+    network = models.get_model(name, **options)
+    if state is None:
+        try:
+            downloaded = models.get_model(name, weights=default).state_dict()
+        except OSError as error:
+            raise _no_download(f"torchvision:{name}", error) from error
+        kept = {key: downloaded[key] for key in network.state_dict()}
+        _load_state(network, kept, bool(classes), f"The download does not fit {name}")
+    return LoadedModel(network, default.transforms(), has_fixed_preprocess=True)
 
 
-def _timm(name: str, pretrained: bool, **options: Any) -> LoadedModel:
+def _timm(name: str, state: State | None, classes: int | None) -> LoadedModel:
     import timm
 
     name = name.removeprefix("timm/")
@@ -119,11 +174,20 @@ def _timm(name: str, pretrained: bool, **options: Any) -> LoadedModel:
             f"timm has no model {name!r}. {did_you_mean(name, timm.list_models())}"
         )
     try:
-        network = timm.create_model(name, pretrained=pretrained, **options)
+        network = timm.create_model(name, pretrained=state is None, num_classes=classes)
     except (OSError, RuntimeError) as error:
         raise _no_download(f"timm:{name}", error) from error
-    config = timm.data.resolve_model_data_config(network)
-    return LoadedModel(network, timm.data.create_transform(**config))
+    return _with_timm_transform(network)
+
+
+def _with_timm_transform(network: nn.Module) -> LoadedModel:
+    from timm.data import create_transform, resolve_model_data_config
+
+    transform = create_transform(**resolve_model_data_config(network))
+    return LoadedModel(network, transform, has_fixed_preprocess=True)
+
+
+LIBRARIES = {"timm": _timm, "torchvision": _torchvision}
 
 
 def _no_download(spec: str, error: Exception) -> LayerscopeError:

@@ -1,7 +1,6 @@
-"""From any PyTorch model and its data to features, or to a profile."""
+"""The Python calls that take a PyTorch model and its data."""
 
 import math
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,69 +9,88 @@ import numpy as np
 from torch import nn
 from torch.utils.data import TensorDataset
 
-from layerscope.capture.extraction import LayerShape, capture
+from layerscope.capture.extraction import capture
+from layerscope.capture.featuring import profile_model, show_shapes
 from layerscope.capture.feeds import Feed, feed
-from layerscope.capture.state import seeded, unwrap
-from layerscope.capture.untrained import untrained_copy
+from layerscope.capture.loading import with_preprocessing
+from layerscope.capture.raw import as_table, raw_source
+from layerscope.capture.sources import profile_source, source_feeds, suited
+from layerscope.capture.state import seeded
 from layerscope.console import say
+from layerscope.datasets.sources import surveyed
+from layerscope.datasets.splitting import unsplit_source
 from layerscope.errors import LayerscopeError
-from layerscope.feature_files import Features
 from layerscope.labels import read_labels
-from layerscope.numerics.backend import select_backend
-from layerscope.options import CAPTURE, PROBING, Options, takes
-from layerscope.probes.choosing import chosen_probes
-from layerscope.probes.rows import check_size
+from layerscope.options import CAPTURE, PROBING, READING, Options, takes
 from layerscope.probes.selection import groups_by_split, in_order_of
 from layerscope.probes.targets import CLASSES, interpreted
 from layerscope.profile import Profile
-from layerscope.profiling import profile_of
 from layerscope.splits import TEST_SHARE
 
 
-@takes(CAPTURE, but=("baseline", "max_rows", "name"))
+@takes(READING, CAPTURE, but=("baseline", "max_rows", "name", "group_column", "split_column"))
 def extract(
     model: nn.Module, data: Any, **options: Any
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """Return `{layer: array of n rows}` in depth order, and the labels from the same pass.
 
-    `data` is a Dataset or DataLoader of (input, label) or of dicts, a pair (inputs, labels), or
-    any iterable of batches. Rows come in the data set's order, whether or not a loader shuffles.
+    `data` is as for `probe`. Rows come in the data set's order, whether or not a loader shuffles.
     """
     chosen = Options.of(extract, options)
     with seeded(chosen.seed):
-        show = partial(_show_shapes, chosen)
-        captured = capture(model, feed(data, chosen).batches, chosen, on_first_batch=show)
-    return captured.features, captured.labels
+        if table := as_table(data, chosen):
+            # Only tags need reading here, since no probe asks what kind the labels are.
+            read = table if table.has_tags else replace(table, labels=None)
+            source = surveyed(unsplit_source("the data", read, "classification"))
+            chosen = suited(chosen, source)
+            fed = source_feeds(with_preprocessing(model, chosen), source, chosen)["train"]
+        else:
+            fed = feed(data, chosen)
+        (captured,) = capture(model, [fed], chosen, on_first_batch=partial(show_shapes, chosen))
+    for note in (*captured.notes, *fed.notes()):
+        say(note)
+    if table and table.labels is not None and not table.has_tags:
+        return captured.features, table.labels[captured.about.rows]
+    return captured.features, fed.named(captured.labels)
 
 
-@takes(CAPTURE, PROBING)
+@takes(READING, CAPTURE, PROBING)
 def probe(model: nn.Module, train: Any, test: Any = None, **options: Any) -> Profile:
     """Profile a model's layers: fit probes on `train`, and score them on `test`.
 
-    Each is a Dataset, a DataLoader, a pair (inputs, labels), or any iterable of batches. Without
-    `test`, a fifth of the rows is held out. Labels may be classes, numbers, 0/1 columns or absent.
+    Each is a Dataset, a DataLoader, a pair (inputs, labels), or any iterable of batches. Texts,
+    images and recordings may also come as a DataFrame, a Hugging Face data set or a table's path.
+    Without `test`, a fifth of the rows is held out. Labels may be classes, numbers, 0/1 columns or
+    absent.
 
     >>> profile = layerscope.probe(model, train, test, layers=["blocks.*"])
     >>> print(profile)
     """
     chosen = Options.of(probe, options)
-    if (
-        isinstance(train, tuple | TensorDataset)
-        and (labels := feed(train, Options()).labels) is not None
-    ):
-        # All the labels say what they are better than a sample does, and before the long work.
-        kind, _ = interpreted({"train": read_labels(labels, "the train labels")}, chosen.task)
-        chosen = replace(chosen, task="classification") if kind == CLASSES else chosen
     with seeded(chosen.seed):
+        if source := raw_source(train, test, chosen):
+            loaded = with_preprocessing(model, chosen)
+            return profile_source(loaded, source, replace(chosen, groups=None))
+        chosen = _with_task(train, chosen)
         if test is None:
             # Enough for `max_rows` training rows once the test rows are held out.
             both = chosen.max_rows and math.ceil(chosen.max_rows / (1 - TEST_SHARE))
             feeds = {"train": feed(train, replace(chosen, max_rows=both))}
         else:
             feeds = {"train": feed(train, chosen), "test": feed(_matched(train, test), chosen)}
-        return profile_model(
-            model, feeds, replace(chosen, groups=_groups_of_rows(chosen.groups, feeds))
-        )
+        _hand_out(chosen.groups, feeds)
+        return profile_model(model, feeds, replace(chosen, groups=None))
+
+
+def _with_task(train: Any, options: Options) -> Options:
+    """All the labels say what they are better than a sample does, and before the long work."""
+    if options.pool == "tokens" and options.task == "auto":
+        return options
+    is_whole = isinstance(train, tuple | TensorDataset)
+    if not is_whole or (labels := feed(train, Options()).labels) is None:
+        return options
+    kind, _ = interpreted({"train": read_labels(labels, "the train labels")}, options.task)
+    return replace(options, task="classification") if kind == CLASSES else options
 
 
 def _matched(train: Any, test: Any) -> Any:
@@ -81,79 +99,11 @@ def _matched(train: Any, test: Any) -> Any:
     return tuple(in_order_of(*pair, "the data") for pair in zip(train, test, strict=True))
 
 
-def _groups_of_rows(groups: Any, feeds: Mapping[str, Feed]) -> Any:
+def _hand_out(groups: Any, feeds: dict[str, Feed]) -> None:
     """The ids go by the data set's rows, of which only some may be captured."""
-    taken = []
     for split, ids in groups_by_split(groups).items():
         data = feeds.get(split)
         if not data or (data.dataset is not None and len(ids) != len(data.dataset)):
             count = len(data.dataset) if data else 0
             raise LayerscopeError(f"`groups` has {len(ids):,} ids for the {count:,} {split} rows.")
-        taken.append(ids if data.rows is None else ids[data.rows])
-    return taken[0] if len(taken) == 1 else taken or None
-
-
-def profile_model(model: nn.Module, feeds: Mapping[str, Feed], options: Options) -> Profile:
-    # A mistyped probe must not wait for the features.
-    chosen_probes(options)
-    kind = type(unwrap(model)).__name__
-    features = features_of(model, feeds, options, keep_on_gpu=select_backend(options.device).on_gpu)
-    origins = {split: data.origin(split, options.seed) for split, data in feeds.items()}
-    profile = profile_of(features, origins, replace(options, name=options.name or kind))
-    profile.params = {"model": kind, "pool": "mean"} | profile.params
-    return profile
-
-
-def features_of(
-    model: nn.Module, feeds: Mapping[str, Feed], options: Options, keep_on_gpu: bool = False
-) -> Iterator[Features]:
-    """Yield the model's features and then, with `baseline`, those of its untrained copy."""
-    if options.baseline and any(isinstance(data.batches, Iterator) for data in feeds.values()):
-        raise LayerscopeError("The baseline reads the data again, which a generator cannot do.")
-    layers: list[str] = []
-
-    def check_shapes(shapes: dict[str, LayerShape]) -> None:
-        _show_shapes(options, shapes)
-        layers.extend(shapes)
-        if (rows := feeds["train"].rows) is not None:
-            count, backend = (
-                min(len(rows), options.max_rows or len(rows)),
-                select_backend(options.device),
-            )
-            for layer, shape in shapes.items():
-                check_size(backend, count, shape.width, f"Layer {layer!r}")
-
-    def both_splits(network: nn.Module) -> Features:
-        captured = []
-        # Random transforms then repeat, also for the baseline.
-        with seeded(options.seed):
-            for data in feeds.values():
-                same = replace(options, layers=layers or options.layers)
-                first = None if layers else check_shapes
-                captured.append(capture(network, data.batches, same, keep_on_gpu, first))
-        labels: Any = [each.labels for each in captured]
-        if options.task != "regression" and all(each is not None for each in labels):
-            # By name: two ImageFolders number their classes differently if one lacks a class.
-            names = [
-                data.class_names(own) for data, own in zip(feeds.values(), labels, strict=True)
-            ]
-            labels = labels if any(each is None for each in names) else names
-        return Features(
-            *(
-                part
-                for each, own in zip(captured, labels, strict=True)
-                for part in (each.features, own)
-            )
-        )
-
-    yield both_splits(model)
-    if options.baseline:
-        yield both_splits(untrained_copy(model, options.seed))
-
-
-def _show_shapes(options: Options, shapes: dict[str, LayerShape]) -> None:
-    if options.verbose:
-        indent = max(map(len, shapes))
-        say("Layers, before and after pooling:")
-        for layer, shape in shapes.items():
-            say(f"  {layer:<{indent}}  {shape}")
+        data.groups = ids if data.rows is None else ids[data.rows]

@@ -8,8 +8,10 @@ import torch
 from layerscope.capture.layers import matches
 from layerscope.capture.tracing import Call
 from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.options import Options
 
-POOLS = ("mean", "flatten", "cls")
+POOLS = ("mean", "flatten", "cls", "last", "tokens")
+LACKING = {"cls": "class token", "last": "last token", "tokens": "position for each token"}
 ROWS_TO_JUDGE_ROUNDING = 16
 
 Pool = str | Callable[[torch.Tensor], torch.Tensor]
@@ -95,8 +97,11 @@ class Pooler:
         if self.pool == "mean" and real is None:
             return tokens[:, self.skip_tokens :].mean(1)
         keep = self._checked_mask(tokens, real)
-        if self.pool == "cls":
-            return tokens[torch.arange(len(tokens)), keep.int().argmax(1)]
+        if self.pool == "tokens":
+            return tokens[keep]
+        if self.pool in ("cls", "last"):
+            chosen = keep.int() if self.pool == "cls" else keep.cumsum(1)
+            return tokens[torch.arange(len(tokens)), chosen.argmax(1)]
         # Only real tokens count towards those skipped, since the padding may be on the left.
         keep = keep & (keep.cumsum(1) > self.skip_tokens)
         tokens = tokens.where(keep[:, :, None], 0)
@@ -110,6 +115,9 @@ class Pooler:
         hint = "Pass mask=lambda inputs: ..., giving True for real tokens, or None for no mask."
         if isinstance(real, str):
             raise LayerscopeError(f"The input {real!r} may mark padding or real tokens. {hint}")
+        if real.ndim == 2 and real.shape[1] % tokens.shape[1] == 0:
+            # A strided layer has a position for each few of the input's, as Whisper's encoder has.
+            real = real.unflatten(1, (tokens.shape[1], -1)).any(2)
         if real.shape != tokens.shape[:2]:
             raise LayerscopeError(
                 f"Layer {self.layer!r} has {tokens.shape[1]} tokens for each of {len(tokens)} "
@@ -128,10 +136,12 @@ def check_pool(pool: Pool) -> None:
         raise LayerscopeError(f"Unknown pool {pool!r}. {did_you_mean(str(pool), POOLS)}")
 
 
-def make_poolers(
-    calls: list[Call], pool: Pool, layout: Layout, skip_tokens: int, may_drop: bool
-) -> dict[Call, Pooler]:
-    """With `may_drop`, pool="cls" leaves out the layers that come before the class token."""
+def make_poolers(calls: list[Call], options: Options, tokens: int | None) -> dict[Call, Pooler]:
+    """Default layers that lack the tokens which `pool` takes are left out.
+
+    `tokens` is how many the trial's rows have, if each of them is to be a row.
+    """
+    pool, layout, skip_tokens = options.pool, options.layout, options.skip_tokens
     if isinstance(layout, Mapping):
         for pattern in layout:
             if not any(matches(call.name, pattern) for call in calls):
@@ -139,7 +149,7 @@ def make_poolers(
                 raise LayerscopeError(f"`layout` names {pattern!r}, which is not captured. {hint}")
     poolers = {call: Pooler(call.name, pool, _axes(call, pool, layout)) for call in calls}
     lengths = _sequences_with_prefix(poolers)
-    if skip_tokens and not lengths:
+    if skip_tokens and (not lengths or pool == "tokens"):
         raise LayerscopeError("`skip_tokens` is set, but no captured layer is pooled over tokens.")
     for call, length in lengths.items():
         if not 0 <= skip_tokens < length:
@@ -147,15 +157,28 @@ def make_poolers(
                 f"skip_tokens is {skip_tokens}, and layer {call.name!r} has {length} tokens."
             )
         poolers[call].skip_tokens = skip_tokens
+    if pool not in LACKING:
+        return poolers
+    sequences = {call: n for call in calls if (n := _length(call, poolers[call].axes))}
+    fitting = {
+        "cls": list(lengths),
+        "last": list(sequences),
+        "tokens": [call for call, length in sequences.items() if length == tokens],
+    }[pool]
     for call in calls:
-        if pool == "cls" and len(poolers[call].axes) > 2 and call not in lengths:
-            if not (may_drop and lengths):
+        if call not in fitting and (pool == "tokens" or len(poolers[call].axes) > 2):
+            if options.layers is not None or not fitting:
                 raise LayerscopeError(
-                    f"Layer {call.name!r} ({poolers[call].axes}) has no class token. "
+                    f"Layer {call.name!r} ({poolers[call].axes}) has no {LACKING[pool]}. "
                     "Use pool='mean', or choose other `layers`."
                 )
             del poolers[call]
     return poolers
+
+
+def _length(call: Call, axes: str) -> int | None:
+    positions = [axis for axis, letter in enumerate(axes) if letter not in "BCD"]
+    return call.shape[positions[0]] if call.shape and len(axes) == 3 else None
 
 
 def _sequences_with_prefix(poolers: dict[Call, Pooler]) -> dict[Call, int]:
@@ -174,10 +197,10 @@ def _sequences_with_prefix(poolers: dict[Call, Pooler]) -> dict[Call, int]:
 
 def _axes(call: Call, pool: Pool, layout: Layout) -> str:
     if call.shape is None or call.output is None:
-        if call.output_keys:
+        if call.unclear_keys:
             raise LayerscopeError(
-                f"Layer {call.name!r} returns a dict with the keys {call.output_keys}. "
-                f"Choose one, as in output={call.output_keys[0]!r}."
+                f"Layer {call.name!r} returns a dict with the keys {call.unclear_keys}. "
+                f"Choose one, as in output={call.unclear_keys[0]!r}."
             )
         raise LayerscopeError(f"Layer {call.name!r} returns no tensor. Choose other `layers`.")
     if callable(pool):
@@ -191,7 +214,7 @@ def _axes(call: Call, pool: Pool, layout: Layout) -> str:
         )
     batch = call.batch_axes[0]
     others = [axis for axis in range(len(call.shape)) if axis != batch]
-    channel = call.output.channel_axis
+    channel = call.channel_axis
     if channel not in others:
         channel = _channels_beside_a_square(call.shape, others)
     if channel is None and pool == "flatten" and len(call.batch_axes) == 1:

@@ -33,7 +33,7 @@ class RowStore:
         self._row_types: dict[str, np.dtype] = {}
 
     def check_room(self, first_batch: dict[str, torch.Tensor], rows: int) -> None:
-        sizes = {layer: chunk[0].nbytes * rows for layer, chunk in first_batch.items()}
+        sizes = {layer: chunk[:1].nbytes * rows for layer, chunk in first_batch.items()}
         folder = tempfile.gettempdir()
         free = shutil.disk_usage(folder).free
         if sum(sizes.values()) > max(self._memory_budget, free):
@@ -62,7 +62,14 @@ class RowStore:
                 self._files[layer].write(buffer)
                 buffer.clear()
 
-    def arrays(self) -> dict[str, Any]:
+    def arrays(self, order: np.ndarray) -> dict[str, Any]:
+        """`order` lists the stored rows in the order in which they are wanted."""
+        arrays = self._arrays()
+        for rows in arrays.values() if (np.diff(order) < 0).any() else ():
+            rows[:] = rows[order]
+        return arrays
+
+    def _arrays(self) -> dict[str, Any]:
         types = self._row_types
         for file in self._files.values():
             file.flush()

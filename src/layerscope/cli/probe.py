@@ -21,11 +21,14 @@ def probe(
     out: Annotated[Path, Option(help="Folder for metrics.csv, samples.csv and report.html.")],
     features: Annotated[Path | None, Option(help="An .npz of features, layer by layer.")] = None,
     model: Annotated[
-        str | None, Option(help="torchvision:NAME, timm:NAME or module:function.")
+        str | None, Option(help="hf:NAME, timm:NAME, torchvision:NAME or module:function.")
     ] = None,
     data: Annotated[
         str | None,
-        Option(help="A built-in set, class folders of images, or an .npz.", rich_help_panel=MODEL),
+        Option(
+            help="A table, class folders of images, an .npz or a built-in set.",
+            rich_help_panel=MODEL,
+        ),
     ] = None,
     weights: Annotated[
         Path | None, Option(help="A state dict or .safetensors file.", rich_help_panel=MODEL)
@@ -56,10 +59,10 @@ def probe(
         for_arrays = {option.name for option in options_of(PROBING)}
         if others := [name for name in [*given, *["size"] * bool(size)] if name not in for_arrays]:
             raise LayerscopeError(f"{_flag(others[0])} needs --model.")
-        from layerscope.feature_files import read_features, read_groups
+        from layerscope.feature_files import read_features
         from layerscope.profiling import profile_of
 
-        named = replace(options, name=options.name or features.stem, groups=read_groups(features))
+        named = replace(options, name=options.name or features.stem)
         profile = profile_of([read_features(features)], {}, named)
     elif model and data and not features:
         from layerscope.datasets.catalogue import BUILT_IN
@@ -68,12 +71,14 @@ def probe(
         if data in BUILT_IN and Path(data).exists():
             say(f"Using the folder ./{data}, and not the built-in set of that name.")
             data = f"./{data}"
-        source = open_source(data, seed=options.seed, downloads=DOWNLOADS)
+        source = open_source(data, options, size=size, downloads=DOWNLOADS)
         for note in source.notes:
             say(note)
         from layerscope.capture.sources import probe_source
+        from layerscope.devices import keep_freed_memory
 
-        profile = probe_source(model, weights, source, options, size)
+        keep_freed_memory()
+        profile = probe_source(model, weights, source, options)
     else:
         raise LayerscopeError("Give either --features FILE, or --model SPEC and --data SOURCE.")
     profile.save(out)

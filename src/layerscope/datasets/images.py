@@ -3,13 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
+from layerscope.datasets.embedded import File, readable
 from layerscope.errors import LayerscopeError
 
 GREY_MODES = ("1", "L", "LA", "I", "I;16", "I;16B", "I;16L", "F")
@@ -34,15 +34,15 @@ class Decoding(NamedTuple):
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+def _opened(path: File) -> Iterator[ImageFile.ImageFile]:
     try:
-        with Image.open(path) as image:
+        with Image.open(readable(path)) as image:
             yield image
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise LayerscopeError(f"{path} is not a readable image ({error}).") from error
 
 
-def survey(files: list[Path]) -> Decoding:
+def survey(files: list[File]) -> Decoding:
     """Reads every header, so a file that is no image is found before any long work."""
     modes, peaks, brightest_pair = set(), {}, 0
     for path in files:
@@ -68,7 +68,7 @@ def _brightest_pair(values: np.ndarray) -> int:
     return max(int(pair.max(initial=0)) for pair in pairs)
 
 
-def _bits_in_use(peaks: dict[Path, int], brightest_pair: int) -> int:
+def _bits_in_use(peaks: dict[File, int], brightest_pair: int) -> int:
     peak = max(peaks.values(), default=0)
     bits = min(n for n in SENSOR_BITS if peak < 2**n)
     if bits > 8 and 0 < HOT_PIXEL_RATIO * brightest_pair <= peak:
@@ -80,7 +80,7 @@ def _bits_in_use(peaks: dict[Path, int], brightest_pair: int) -> int:
     return bits
 
 
-def _deep_values(path: Path, stored: ImageFile.ImageFile) -> np.ndarray | None:
+def _deep_values(path: File, stored: ImageFile.ImageFile) -> np.ndarray | None:
     """Return the upright pixels of a 16-bit image that is not loaded yet, without their alpha."""
     if stored.mode.startswith("I;16"):
         return np.asarray(ImageOps.exif_transpose(stored))
@@ -104,7 +104,7 @@ def _with_raw_mode(tile: Any, mode: str) -> Any:
     return ImageFile._Tile(decoder, box, offset, options)
 
 
-def read_image(path: Path, grey: bool = False, bits: int = 16) -> Image.Image:
+def read_image(path: File, grey: bool = False, bits: int = 16) -> Image.Image:
     """Return the image upright and with 8 bits a channel, on white where it is transparent."""
     with _opened(path) as stored:
         values = _deep_values(path, stored)

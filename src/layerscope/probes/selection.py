@@ -19,6 +19,7 @@ class Selection:
     given: BySplit  # their labels, as the user gave them
     target: Target
     groups: BySplit  # a number for each probed row; empty without groups
+    words: BySplit  # likewise, where the rows are tokens
     notes: list[str]
 
     def folds(self, count: int, seed: int) -> np.ndarray:
@@ -31,8 +32,10 @@ class Selection:
 def select(features: Features, counts: dict[str, int], options: Options) -> Selection:
     """`counts` has the number of rows in each split that the user gave."""
     kind, labels = interpreted(_read(features, counts), options.task)
-    groups = _read_groups(options.groups, counts)
+    groups = _read_groups(options.groups if features.groups is None else features.groups, counts)
+    words = features.by_split("words")
     rows, notes = labelled_rows(kind, labels)
+    notes = [*features.notes, *notes]
     rows = rows or {split: np.arange(count) for split, count in counts.items()}
     labels = labels or {split: np.zeros(count) for split, count in counts.items()}
     if empty := [split for split in rows if not len(rows[split])]:
@@ -40,6 +43,7 @@ def select(features: Features, counts: dict[str, int], options: Options) -> Sele
     if "test" not in counts:
         labels["test"], rows["test"] = labels["train"], rows["train"]
         groups |= {"test": groups["train"]} if groups else {}
+        words |= {"test": words["train"]} if words else {}
     # Without labels nothing is fitted, so no row has to be held out.
     if "test" not in counts and kind:
         every = rows["train"]
@@ -54,12 +58,20 @@ def select(features: Features, counts: dict[str, int], options: Options) -> Sele
         if kind or split in counts:
             notes += sample_note(split, len(chosen[split]), len(own), options.seed)
     given = {split: labels[split][own] for split, own in chosen.items()}
-    columns = list(getattr(features.train_labels, "columns", ()))
+    columns = list(getattr(features.train_labels, "columns", features.label_columns))
     pair = given["train"], given["test"]
     target = encoded(kind, *pair, columns) if kind else Target(None, *pair)
-    return Selection(
-        chosen, given, target, {split: groups[split][chosen[split]] for split in groups}, notes
-    )
+    groups, words = ({split: by[split][chosen[split]] for split in by} for by in (groups, words))
+    return Selection(chosen, given, target, groups, _numbered(words), notes)
+
+
+def _numbered(names: BySplit) -> BySplit:
+    """Give equal names one number, in whichever split they are."""
+    if not names:
+        return {}
+    joined = np.concatenate([each.astype(str) for each in names.values()])
+    numbers = np.unique(joined, return_inverse=True)[1]
+    return dict(zip(names, np.split(numbers, [len(names["train"])]), strict=False))
 
 
 def _strata(kind: str | None, labels: np.ndarray) -> np.ndarray:
@@ -115,12 +127,7 @@ def _read_groups(groups: Any, counts: dict[str, int]) -> BySplit:
                 f"`groups` has {len(ids):,} ids for the {counts.get(split, 0):,} {split} rows. "
                 "Give one for each row, or with a test split a pair (train ids, test ids)."
             )
-    if not given:
-        return {}
-    numbers = np.unique(
-        np.concatenate([ids.astype(str) for ids in given.values()]), return_inverse=True
-    )[1]
-    numbered = dict(zip(given, np.split(numbers, [counts["train"]]), strict=False))
-    if len(np.unique(numbered["train"])) < 2:
+    numbered = _numbered(given)
+    if numbered and len(np.unique(numbered["train"])) < 2:
         raise LayerscopeError("`groups` puts all training rows in one group. Two are needed.")
     return numbered

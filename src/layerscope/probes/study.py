@@ -45,7 +45,7 @@ class ProbeInput:
         # Whether each test row is new to the probes, so that findings may rest on it.
         self.fresh = self._fresh_rows(sum(signatures, first))
         self.control = (
-            self.labels.shuffled(self._types(first, self.widths[0]), self.seed)
+            self.labels.shuffled(selection.words or self._types(first, self.widths[0]), self.seed)
             if options.control
             else None
         )

@@ -68,7 +68,8 @@ def interpreted(labels: BySplit, task: str) -> tuple[str | None, BySplit]:
         if not all(np.isin(each, (0, 1)).all() for each in labels.values()):
             raise LayerscopeError(
                 f"The labels have {train.shape[1]} columns that are not all 0 or 1. Give one class "
-                'for each row, or pass task="regression".'
+                'for each row, or pass task="regression". A label for each token needs '
+                'pool="tokens".'
             )
         if all((each.sum(1) == 1).all() for each in labels.values()):
             return CLASSES, {split: each.argmax(1) for split, each in labels.items()}

@@ -1,0 +1,250 @@
+"""Finding the inputs, labels, groups and splits among a table's columns."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from layerscope.datasets import audio, folders
+from layerscope.datasets.embedded import as_file
+from layerscope.datasets.tables import Cell, as_list
+from layerscope.errors import LayerscopeError, did_you_mean
+from layerscope.labels import is_missing
+from layerscope.options import Options
+
+TEXT, WORDS, IMAGES, AUDIO = "text", "words", "images", "audio"
+TEXT_NAMES, WORD_NAMES = ("text", "sentence"), ("words", "tokens")
+FILE_NAMES = (
+    "image",
+    "img",
+    "audio",
+    "image_path",
+    "audio_path",
+    "path",
+    "file",
+    "file_name",
+    "filename",
+)
+LABEL_NAMES = ("label", "labels", "target", "class", "y")
+TAG_NAMES = ("tags", "ner_tags", "pos_tags", "upos")
+NUMBER = re.compile(r"[+-]?(0|[1-9]\d*|(?=\.\d))(\.\d+)?([eE][+-]?\d+)?")
+NO_VALUE = re.compile(r"(?i)#?n/?a|nan|null|none|[-–?.]|#[a-z/0]+[!?]")
+
+
+@dataclass
+class Table:
+    """Each array has an entry for each row."""
+
+    kind: str
+    inputs: np.ndarray  # texts, lists of words, or files
+    labels: np.ndarray | None = None  # For words, each entry may be a list with a label for each.
+    label_columns: list[str] = field(default_factory=list)
+    groups: np.ndarray | None = None
+    parts: np.ndarray | None = None  # "train", "test", or one of the names for validation rows
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_tags(self) -> bool:
+        return self.labels is not None and self.labels.dtype == object
+
+
+def objects(items: Sequence[Any]) -> np.ndarray:
+    """NumPy would make lists of one length into columns."""
+    return np.fromiter(items, object, len(items))
+
+
+def input_names(pool: Any) -> tuple[str, ...]:
+    texts = (*WORD_NAMES, *TEXT_NAMES) if pool == "tokens" else (*TEXT_NAMES, *WORD_NAMES)
+    # Tables of recordings and pictures often have a transcript or a caption too.
+    return *FILE_NAMES[:5], *texts, *FILE_NAMES[5:]
+
+
+def plain_name(column: Any) -> str:
+    return re.sub(r"[\s-]+", "_", str(column).strip().lower())
+
+
+class Columns:
+    """`folder` is where the table's paths start."""
+
+    def __init__(self, frame: pd.DataFrame, name: str, folder: Path, options: Options) -> None:
+        self._frame, self._name, self._folder, self._options = frame, name, folder, options
+        self._notes: list[str] = []
+
+    def table(self) -> Table:
+        options = self._options
+        column = self._find(options.input_column, input_names(options.pool))
+        if column is None:
+            raise LayerscopeError(
+                f"{self._name} has no column named text, words, image or audio. Name the one that "
+                f"the model reads with `input_column`. {did_you_mean('text', self._names)}"
+            )
+        kind, inputs = self._inputs(column)
+        given = (
+            [options.label_column]
+            if isinstance(options.label_column, str)
+            else options.label_column
+        )
+        usual = (*TAG_NAMES, *LABEL_NAMES) if kind == WORDS else LABEL_NAMES
+        found = [self._find(name, usual) for name in given or [None]]
+        targets = [each for each in found if each is not None]
+        groups = self._find(options.group_column, ("group", "groups"))
+        parts = self._find(options.split_column, ("split",))
+        used = {each.name for each in (column, *targets, groups, parts) if each is not None}
+        if others := [name for name in self._frame.columns if name not in used and str(name)]:
+            unused = f"Columns not used in {self._name}: {', '.join(map(str, others))}."
+            self._notes.append(unused if targets else f"No column is named label. {unused}")
+        return Table(
+            kind,
+            inputs,
+            self._labels(targets, inputs if kind == WORDS else None) if targets else None,
+            [str(each.name) for each in targets],
+            None if groups is None else np.array([_composed(cell) for cell in groups]),
+            None if parts is None else self._parts(parts),
+            self._notes,
+        )
+
+    @property
+    def _names(self) -> list[str]:
+        return [str(name) for name in self._frame.columns]
+
+    def _find(self, given: str | None, usual: Sequence[str]) -> pd.Series | None:
+        """Return a column, of which no cell is empty."""
+        for wanted in [given] if given else usual:
+            same = [
+                at for at, name in enumerate(self._names) if plain_name(name) == plain_name(wanted)
+            ]
+            same = [at for at in same if self._names[at] == given] or same
+            if len(same) > 1:
+                raise LayerscopeError(f"{self._name} has {len(same)} columns named {wanted!r}.")
+            if same:
+                column = self._frame.iloc[:, same[0]]
+                self._check(column, [_is_empty(cell) for cell in column], "is empty")
+                return column
+        if given:
+            raise LayerscopeError(
+                f"{self._name} has no column {given!r}. {did_you_mean(given, self._names)}"
+            )
+        return None
+
+    def _check(self, column: pd.Series, is_bad: Sequence[bool], problem: str) -> None:
+        if rows := np.flatnonzero(is_bad).tolist():
+            place = f"{column.index.name} {column.index[rows[0]]} of {self._name}"
+            problem = problem.replace("CELL", repr(str(column.iloc[rows[0]])[:60]))
+            more = f" {len(rows):,} rows are like it." if len(rows) > 1 else ""
+            raise LayerscopeError(f"{place}: `{column.name}` {problem}.{more}")
+
+    def _inputs(self, column: pd.Series) -> tuple[str, np.ndarray]:
+        first, name = column.iloc[0], plain_name(column.name)
+        suffixes = {
+            Path(cell).suffix.lower() if isinstance(cell, str) else None for cell in column[:20]
+        }
+        is_named_file = name in FILE_NAMES or suffixes <= folders.EXTENSIONS | audio.EXTENSIONS
+        if isinstance(first, list | tuple | np.ndarray) and np.ndim(first) > 1:
+            self._check(column, [True], "holds pixels, and not a file or a PIL image")
+        if is_named_file or isinstance(first, dict) or hasattr(first, "getbands"):
+            return self._files(column)
+        if name in WORD_NAMES or pd.api.types.is_list_like(first):
+            lists = [as_list(cell) for cell in column]
+            are_words = [words and all(isinstance(word, str) for word in words) for words in lists]
+            self._check(column, [not each for each in are_words], "is CELL, and no list of words")
+            return WORDS, objects([list(map(str, words or ())) for words in lists])
+        return TEXT, objects([str(cell) for cell in column])
+
+    def _files(self, column: pd.Series) -> tuple[str, np.ndarray]:
+        names = (f"{column.index.name} {row}".lower() for row in column.index)
+        files = [
+            as_file(cell, self._folder, name) for cell, name in zip(column, names, strict=True)
+        ]
+        self._check(column, [file is None for file in files], "is CELL, and no such file exists")
+        first = files[0]
+        is_audio = Path(str(first)).suffix.lower() in audio.EXTENSIONS
+        return AUDIO if is_audio or "audio" in plain_name(column.name) else IMAGES, objects(files)
+
+    def _labels(self, columns: list[pd.Series], words: np.ndarray | None) -> np.ndarray:
+        if len(columns) > 1:
+            numbers = [self._values(column) for column in columns]
+            for column, values in zip(columns, numbers, strict=True):
+                is_text = [values.dtype.kind == "U" and not NUMBER.fullmatch(v) for v in values]
+                self._check(column, is_text, "is CELL, and several label columns must be numbers")
+            return np.stack(numbers, axis=1)
+        (column,) = columns
+        is_tags = words is not None and self._has_tags(column, words)
+        if not is_tags and not pd.api.types.is_list_like(column.iloc[0]):
+            return self._values(column)
+        lists = [as_list(cell) or [] for cell in column]
+        counts = [len(row) for row in (lists[:1] * len(lists) if words is None else words)]
+        self._check(
+            column,
+            [len(labels) != count for labels, count in zip(lists, counts, strict=True)],
+            "has not one label for each word"
+            if is_tags
+            else "differs in length from the first row",
+        )
+        kind = Cell if isinstance(column.iloc[0], Cell) else lambda label: label
+        each = [kind(label) for labels in lists for label in labels]
+        flat = pd.Series(objects(each), column.index.repeat(counts), name=column.name)
+        self._check(flat, [_is_empty(cell) for cell in flat], "has an empty entry")
+        rows = np.split(self._values(flat), np.cumsum(counts)[:-1])
+        return objects(rows) if is_tags else np.stack(rows)
+
+    @staticmethod
+    def _has_tags(column: pd.Series, words: np.ndarray) -> bool:
+        if plain_name(column.name) in TAG_NAMES or pd.api.types.is_list_like(column.iloc[0]):
+            return True
+        lists = (as_list(cell) or () for cell in column)
+        return np.mean([len(a) == len(b) for a, b in zip(lists, words, strict=True)]) > 0.5
+
+    def _values(self, column: pd.Series) -> np.ndarray:
+        """Return numbers if all the cells are numbers, and otherwise text."""
+        if all(isinstance(cell, bool | np.bool_) for cell in column):
+            return column.to_numpy(bool)
+        texts = pd.Series([_composed(cell) for cell in column], column.index, object, column.name)
+        if all(isinstance(cell, str) and not isinstance(cell, Cell) for cell in column):
+            return self._names_of_classes(texts)
+        is_number = np.array([NUMBER.fullmatch(text) is not None for text in texts])
+        if is_number.all():
+            return np.array(pd.to_numeric(texts).tolist())
+        if self._options.task != "classification":
+            has_comma = np.array([re.fullmatch(r"[+-]?[\d.]+,\d+", t) is not None for t in texts])
+            if (has_comma | is_number).all():
+                self._check(column, has_comma, "is CELL. Write numbers with a decimal point only")
+            is_mark = np.array([NO_VALUE.fullmatch(text) is not None for text in texts])
+            has_fractions = texts[is_number].str.contains(r"\.\d*[1-9]").sum() > len(texts) / 2
+            if has_fractions or (is_number.any() and (is_number | is_mark).all()):
+                advice = "Remove the row or, if it is a class, set `task` to classification"
+                self._check(column, ~is_number, f"is CELL among numbers. {advice}")
+        return self._names_of_classes(texts)
+
+    def _names_of_classes(self, texts: pd.Series) -> np.ndarray:
+        spellings = pd.Series(texts.unique())
+        if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
+            one, other = sorted(alike, key=str.casefold)[:2]
+            self._notes.append(f"The labels {one!r} and {other!r} count as different classes.")
+        return np.array(texts.tolist())
+
+    def _parts(self, column: pd.Series) -> np.ndarray:
+        names = [plain_name(cell).removesuffix("ing") for cell in column]
+        known = ("train", *folders.TEST_NAMES, "dev")
+        self._check(
+            column, [name not in known for name in names], "is CELL, and not train, test or val"
+        )
+        return np.array(names)
+
+
+def _is_empty(cell: Any) -> bool:
+    if isinstance(cell, list | tuple | np.ndarray):
+        return not len(cell)
+    return (
+        not cell.strip()
+        if isinstance(cell, str)
+        else not isinstance(cell, dict) and is_missing(cell)
+    )
+
+
+def _composed(cell: Any) -> str:
+    return unicodedata.normalize("NFC", str(cell)).strip()
