@@ -14,6 +14,7 @@ import layerscope
 from layerscope import LayerscopeError
 from layerscope.cli import app
 from layerscope.options import Options
+from layerscope.pipeline.data_entry import DataEntry
 from layerscope.pipeline.schema import Model
 from layerscope.probes import Metric, Probe, Svm, Value
 
@@ -74,7 +75,7 @@ def test_every_interface_offers_and_explains_every_option_that_it_can():
     assert every <= inspect.signature(layerscope.probe).parameters.keys()
     assert [name for name in every if f"    {name}: " not in layerscope.probe.__doc__] == []
     assert written <= {item.name for item in typer.main.get_command(app).commands["probe"].params}
-    assert written - {"name"} <= Model.model_fields.keys()
+    assert written - {"name"} <= {*Model.model_fields, *DataEntry.model_fields}
 
 
 class Largest(Probe):

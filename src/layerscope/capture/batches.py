@@ -106,7 +106,7 @@ def named_leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 def to_device(inputs: Any, device: torch.device, dtype: torch.dtype | None) -> Any:
     def move(value: Any) -> Any:
         if not isinstance(value, torch.Tensor):
-            return value.to(device) if isinstance(value, PackedSequence) else value
+            return value.to(device) if isinstance(value, PackedSequence) else value  # type: ignore[arg-type]
         # One number a row, such as a time step, would not survive 16 bits.
         is_signal = value.is_floating_point() and value.ndim > 1
         return value.to(device, dtype if is_signal else None)

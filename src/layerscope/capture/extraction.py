@@ -140,11 +140,12 @@ class _Pass:
                 "The batches' labels differ in shape. Give one class for each row, or pass "
                 "pool='tokens' for a label on each token."
             )
-        columns = [c[0] if c[0] is None else np.concatenate(c) for c in zip(*self._described)]  # noqa: B905
+        parts = zip(*self._described, strict=True)
+        columns: Any = [None if part[0] is None else np.concatenate(part) for part in parts]
         if not len(columns[0]):
             raise LayerscopeError("No token has a label other than −100.")
         order = np.argsort(columns[0], kind="stable")
-        return About(*(column if column is None else column[order] for column in columns))
+        return About._make(column if column is None else column[order] for column in columns)
 
     def _rows(self, plan: Plan) -> Iterator[Rows]:
         form, tokens = plan.form(self.first_batch()), 0

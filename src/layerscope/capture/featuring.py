@@ -11,6 +11,7 @@ from layerscope.capture.feeds import Feed
 from layerscope.capture.state import seeded, unwrap
 from layerscope.capture.untrained import untrained_copy
 from layerscope.console import say
+from layerscope.datasets.token_origins import following_tokens
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.numerics.backend import select_backend
@@ -27,6 +28,7 @@ def profile_model(model: nn.Module, feeds: Mapping[str, Feed], options: Options)
     kind = type(unwrap(model)).__name__
     features = features_of(model, feeds, options, keep_on_gpu=select_backend(options.device).on_gpu)
     origins = {split: data.origin(split, options.seed) for split, data in feeds.items()}
+    features = following_tokens(features, origins)
     profile = profile_of(features, origins, replace(options, name=options.name or kind))
     profile.params = {"model": kind, "pool": "mean"} | profile.params
     return profile

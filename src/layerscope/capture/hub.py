@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from torch import nn
 
+from layerscope.console import console
 from layerscope.datasets.columns import AUDIO, IMAGES
 from layerscope.errors import LayerscopeError, needing_extras
 
@@ -36,13 +37,16 @@ def is_hugging_face(thing: Any) -> bool:
 
 @contextmanager
 def _loading(what: str) -> Iterator[Any]:
-    """Yield the library, without the progress bars and reports that it prints while it loads."""
+    """Yield the library, which then prints no reports, and no progress bars into a log."""
     with needing_extras():
         import transformers
     logging = transformers.utils.logging
     with ExitStack() as undo:
         undo.callback(logging.set_verbosity, logging.get_verbosity())
         logging.set_verbosity_error()
+        if logging.is_progress_bar_enabled() and not console.is_terminal:
+            undo.callback(logging.enable_progress_bar)
+            logging.disable_progress_bar()
         try:
             yield transformers
         except LayerscopeError:

@@ -117,7 +117,7 @@ def _block_and_stage_classes(root: Call) -> tuple[set[type], set[type]]:
 
 def _is_member(call: Call) -> bool:
     """Whether it has a numbered place, such as blocks.3, and is more than one layer."""
-    return call.matrices > 1 and call.name.partition("#")[0][-1:].isdigit()
+    return call.matrices > 1 and call.name.partition("#")[0].rpartition(".")[2].isdigit()
 
 
 def _stack_in(call: Call) -> set[Call]:

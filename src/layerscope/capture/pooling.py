@@ -115,15 +115,16 @@ class Pooler:
         hint = "Pass mask=lambda inputs: ..., giving True for real tokens, or None for no mask."
         if isinstance(real, str):
             raise LayerscopeError(f"The input {real!r} may mark padding or real tokens. {hint}")
+        mask = real
         if real.ndim == 2 and real.shape[1] % tokens.shape[1] == 0:
             # A strided layer has a position for each few of the input's, as Whisper's encoder has.
-            real = real.unflatten(1, (tokens.shape[1], -1)).any(2)
-        if real.shape != tokens.shape[:2]:
+            mask = real.unflatten(1, (tokens.shape[1], -1)).any(2)
+        if mask.shape != tokens.shape[:2]:
             raise LayerscopeError(
                 f"Layer {self.layer!r} has {tokens.shape[1]} tokens for each of {len(tokens)} "
                 f"rows, but the padding mask has shape {tuple(real.shape)}. {hint}"
             )
-        return real.to(tokens.device, torch.bool)
+        return mask.to(tokens.device, torch.bool)
 
 
 def _copied_rows(values: torch.Tensor) -> torch.Tensor:

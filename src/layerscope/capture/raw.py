@@ -111,10 +111,10 @@ def raw_source(train: Any, test: Any, options: Options) -> Source | None:
     if first is None:
         return None
     tables = {"train": first} | ({"test": second} if second else {})
-    for split, ids in groups_by_split(options.groups).items():
-        if len(ids) != (count := len(tables[split].inputs) if split in tables else 0):
-            raise LayerscopeError(f"`groups` has {len(ids):,} ids for the {count:,} {split} rows.")
-        tables[split].groups = ids
+    for name, ids in groups_by_split(options.groups).items():
+        if len(ids) != (count := len(tables[name].inputs) if name in tables else 0):
+            raise LayerscopeError(f"`groups` has {len(ids):,} ids for the {count:,} {name} rows.")
+        tables[name].groups = ids
     if second is None:
         return surveyed(table_source("the data", first, options.task, options.seed))
     source = table_source("the data", _joined(first, second), options.task, options.seed)
@@ -132,7 +132,7 @@ def _joined(train: Table, test: Table) -> Table:
     return replace(
         train,
         inputs=np.concatenate([train.inputs, test.inputs]),
-        labels=None if train.labels is None else np.concatenate([train.labels, test.labels]),  # type: ignore[list-item]
+        labels=None if train.labels is None else np.concatenate([train.labels, test.labels]),
         groups=None,
         parts=np.repeat(["train", "test"], [len(train.inputs), len(test.inputs)]),
     )

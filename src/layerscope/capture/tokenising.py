@@ -31,7 +31,7 @@ class Tokenizer:
         if has_words and not self._tokenizer.is_fast:
             raise LayerscopeError("Words are aligned by a fast tokenizer, and this model has none.")
         texts = [item if isinstance(item, str) else " ".join(item) for item in items]
-        options = {"return_offsets_mapping": True} if has_words else {}
+        options: dict[str, Any] = {"return_offsets_mapping": True} if has_words else {}
         encoded = dict(self._tokenizer(texts, verbose=False, **options))
         are_cut = np.array([len(ids) > self.limit for ids in encoded["input_ids"]])
         if self._is_fixed or are_cut.any():

@@ -1,7 +1,7 @@
 """pool="tokens": a row of features for each labelled token."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ class About(NamedTuple):
     """What is known of each row of features."""
 
     rows: np.ndarray  # the row of the data that it comes from
-    labels: np.ndarray | None
+    labels: Any  # an array, or None
     places: np.ndarray | None = None  # of its word or token in that row
     words: np.ndarray | None = None  # or its token's id, as text
 

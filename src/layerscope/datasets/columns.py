@@ -90,7 +90,7 @@ class Columns:
             else options.label_column
         )
         usual = (*TAG_NAMES, *LABEL_NAMES) if kind == WORDS else LABEL_NAMES
-        found = [self._find(name, usual) for name in given or [None]]
+        found = [self._find(name, usual) for name in given or [""]]
         targets = [each for each in found if each is not None]
         groups = self._find(options.group_column, ("group", "groups"))
         parts = self._find(options.split_column, ("split",))
@@ -131,7 +131,7 @@ class Columns:
             )
         return None
 
-    def _check(self, column: pd.Series, is_bad: Sequence[bool], problem: str) -> None:
+    def _check(self, column: pd.Series, is_bad: Any, problem: str) -> None:
         if rows := np.flatnonzero(is_bad).tolist():
             place = f"{column.index.name} {column.index[rows[0]]} of {self._name}"
             problem = problem.replace("CELL", repr(str(column.iloc[rows[0]])[:60]))
@@ -197,7 +197,7 @@ class Columns:
         if plain_name(column.name) in TAG_NAMES or pd.api.types.is_list_like(column.iloc[0]):
             return True
         lists = (as_list(cell) or () for cell in column)
-        return np.mean([len(a) == len(b) for a, b in zip(lists, words, strict=True)]) > 0.5
+        return 2 * sum(len(a) == len(b) for a, b in zip(lists, words, strict=True)) > len(words)
 
     def _values(self, column: pd.Series) -> np.ndarray:
         """Return numbers if all the cells are numbers, and otherwise text."""

@@ -15,7 +15,8 @@ from layerscope.splits import held_out
 
 def unsplit_source(name: str, table: Table, task: str) -> Source:
     """Return a source whose training rows are all of the table's."""
-    target, labels, classes = None, np.zeros(len(table.inputs), int), np.array(table.label_columns)
+    labels: np.ndarray = np.zeros(len(table.inputs), int)
+    target, classes = None, np.array(table.label_columns)
     if table.labels is not None:
         flat = np.concatenate(table.labels.tolist()) if table.has_tags else table.labels
         target, read = interpreted({"train": read_labels(flat, f"the labels of {name}")}, task)

@@ -1,5 +1,7 @@
 """Where each row came from, if the rows are the tokens of longer sequences."""
 
+from collections.abc import Iterable, Iterator
+
 import numpy as np
 
 from layerscope.datasets.origins import Origin
@@ -8,15 +10,23 @@ from layerscope.feature_files import Features
 CONTEXT_WORDS = 12
 
 
-def of_tokens(origins: dict[str, Origin], features: Features) -> dict[str, Origin]:
-    """Each token gets its own index. Its source names its sequence, and its text marks it."""
-    sequences, places, words = map(features.by_split, ("sequences", "places", "words"))
-    return {
-        split: _of_tokens(origin, sequences[split], places[split], words.get(split))
-        if split in sequences
-        else origin
-        for split, origin in origins.items()
-    }
+def following_tokens(
+    features: Iterable[Features], origins: dict[str, Origin]
+) -> Iterator[Features]:
+    """Pass the features on. Where their rows are tokens, change `origins` to those of the tokens.
+
+    Each token gets its own index. Its source names its sequence, and its text marks it.
+    """
+    of_sequences = dict(origins)
+
+    def follow(each: Features) -> Features:
+        sequences, places, words = map(each.by_split, ("sequences", "places", "words"))
+        for split in sequences.keys() & origins.keys():
+            facts = sequences[split], places[split], words.get(split)
+            origins[split] = _of_tokens(of_sequences[split], *facts)
+        return each
+
+    return map(follow, features)
 
 
 def _of_tokens(
