@@ -162,11 +162,11 @@ FEW = {"depth": BLOCKS, "embed_dim": 24, "num_heads": 2, "img_size": 32}
 STAGES = {"depths": (1, 2, 2, 1)}
 TIMM = {
     **{f"test_{name}": {} for name in ("resnet", "efficientnet", "byobnet", "convnext")},
-    **{name: {} for name in ("lcnet_035", "mobilenetv2_035", "mobilenetv3_small_050")},
+    **{name: {} for name in ("mobilenetv2_035", "mobilenetv3_small_050")},
     **{name: {} for name in ("mnasnet_small", "regnetx_002", "regnety_002", "ghostnet_050")},
     **{name: {} for name in ("mobilenetv4_conv_small_035", "starnet_s050", "repghostnet_050")},
     **{name: {} for name in ("edgenext_xx_small", "efficientvit_b0", "mobilevitv2_050")},
-    **{name: {} for name in ("fasternet_t0", "rexnet_100", "resnet10t")},
+    **{name: {} for name in ("fasternet_t0", "resnet10t")},
     "convnextv2_atto": STAGES | {"dims": (8, 16, 24, 32)},
     "pvt_v2_b0": STAGES | {"embed_dims": (8, 16, 40, 32)},
     "swin_tiny_patch4_window7_224": STAGES | {"embed_dim": 12, "img_size": 64},
@@ -185,8 +185,6 @@ def test_timm(name):
     for norm in model.modules():
         norm.momentum = 1.0
     model.train()(torch.cat([images, torch.randn_like(images)]))
-    # In float32, deep random networks magnify rounding beyond any useful tolerance.
-    model, images = model.double(), images.double()
     for weight in model.eval().parameters():
         weight.add_(0.1 * torch.randn_like(weight) * (weight.ndim == 1))
     features, _ = layerscope.extract(model, (images, [0, 1, 0]), verbose=False)

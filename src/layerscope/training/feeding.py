@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from torch.utils.data import DataLoader
 
 from layerscope.capture.batches import map_leaves, to_device
 from layerscope.capture.loading import LoadedModel
-from layerscope.datasets.sources import Source, Split
+from layerscope.capture.reading import Reader
+from layerscope.datasets.source import Source, Split
 from layerscope.training.batches import Examples, OnDevice
 
 # Copying data to the device takes twice their size for a moment.
@@ -53,7 +54,7 @@ class Batches:
 
     @cached_property
     def _held(self) -> OnDevice | None:
-        inputs, on_gpu = self.split.images, self.device.type == "cuda"
+        inputs, on_gpu = self.split.inputs, self.device.type == "cuda"
         if self.model.preprocess or inputs.dtype.kind not in "uf":
             return None
         free = (
@@ -76,7 +77,7 @@ class Batches:
         return DataLoader(
             [self.rows[each.numpy()] for each in places],  # type: ignore[arg-type]
             batch_size=None,
-            collate_fn=self._batch,
+            collate_fn=partial(self._batch, self._reader),
             num_workers=workers,
             multiprocessing_context="fork" if workers else None,
             pin_memory=reads_ahead,
@@ -84,10 +85,12 @@ class Batches:
             generator=torch.Generator().manual_seed(torch.initial_seed() + int(places[0][0])),
         )
 
-    def _batch(self, rows: Any) -> Any:
-        from layerscope.capture import sources
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.model, self.source)
 
-        return sources.batch_of(self.model, self.source, self.split, rows)  # type: ignore[attr-defined]
+    def _batch(self, reader: Reader, rows: Any) -> Any:
+        return reader.batch(self.split, rows)[:2]
 
     def _moved(self, inputs: Any, labels: Any) -> Examples:
         inputs, labels = (

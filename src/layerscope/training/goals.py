@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from layerscope.capture.batches import call_model
+from layerscope.capture.calling import call_model
 from layerscope.errors import ModelError
 from layerscope.probes.scores import SCORES
 from layerscope.probes.targets import IGNORED

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from layerscope.capture.loading import LoadedModel, load_model, read_weights
 from layerscope.capture.state import seeded
-from layerscope.datasets.sources import Source
+from layerscope.datasets.columns import IMAGES
+from layerscope.datasets.source import TOKENS, Source
 from layerscope.errors import LayerscopeError
 from layerscope.studies.custom.arguments import Functions, users_function
 from layerscope.studies.custom.study import HUBS
@@ -19,6 +20,8 @@ from layerscope.training.weights import Blueprint, read_blueprint
 
 
 def about_data(source: Source) -> dict[str, Any]:
+    if source.kind != IMAGES:
+        return {"classes": len(source.classes)}
     shape = list(source.train.pixels(source.train.rows[0]).shape)
     return {"classes": len(source.classes), "channels": shape[0], "input_shape": shape}
 
@@ -32,7 +35,9 @@ def blueprint_of(functions: Functions, source: Source, rows: np.ndarray) -> Blue
         "keywords": functions.keywords(functions.build, about_data(source)),
         "classes": len(source.classes),
     }
-    if getattr(source, "target", "classes") == "values" and not functions.loop:
+    if source.target == TOKENS:
+        blueprint["tags"] = True
+    if source.target == "values" and not functions.loop:
         values = source.train.labels[rows].astype(float).reshape(len(rows), -1)
         spread = np.where(values.std(0) > 0, values.std(0), 1)
         blueprint["units"] = {"mean": values.mean(0).tolist(), "spread": spread.tolist()}
@@ -42,7 +47,7 @@ def blueprint_of(functions: Functions, source: Source, rows: np.ndarray) -> Blue
 def build_model(blueprint: Blueprint, weights: Path | None = None) -> LoadedModel:
     spec = blueprint["model"]
     if spec.startswith(HUBS):
-        model = load_model(spec, weights, classes=blueprint["classes"])  # type: ignore[call-arg]
+        model = load_model(spec, weights, blueprint["classes"], blueprint.get("tags", False))
     else:
         built = users_function(spec)(**blueprint["keywords"])
         model = LoadedModel(*built) if isinstance(built, tuple) else LoadedModel(built, None)

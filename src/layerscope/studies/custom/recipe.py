@@ -14,7 +14,7 @@ from torch import nn
 from torch.optim import AdamW
 
 from layerscope.capture.loading import LoadedModel
-from layerscope.datasets.sources import Source, Split
+from layerscope.datasets.source import Source, Split
 from layerscope.errors import LayerscopeError
 from layerscope.splits import folds_of, stratified_split
 from layerscope.studies.custom.arguments import Functions
@@ -60,10 +60,10 @@ def adamw_recipe(network: nn.Module, settings: CustomSettings, steps: int) -> Re
 
 def validation_split(source: Source, share: float) -> list[np.ndarray]:
     """Every seed holds out the same rows, so that validation scores can be compared."""
-    split, has_classes = source.train, getattr(source, "target", "classes") == "classes"
+    split, has_classes = source.train, source.target == "classes"
     rows = split.rows
     strata = split.labels[rows] if has_classes else np.zeros(len(rows), int)
-    if share and (groups := getattr(split, "groups", None)) is not None:
+    if share and (groups := split.groups) is not None:
         is_held = folds_of(strata, groups[rows], round(1 / share), seed=0) == 0
         if is_held.all():
             raise LayerscopeError("The training rows are one group, so `validation` must be 0.")
@@ -100,7 +100,7 @@ class Training:
         self.validation = batches(source.train, held_out)
         self.test = batches(source.test, source.test.rows)
         spread = self.blueprint.get("units", {}).get("spread", 1.0)
-        score = SCORE_OF_TARGET[getattr(source, "target", "classes")]
+        score = SCORE_OF_TARGET[str(source.target)]
         objective, direction = settings.judged_by()
         is_scored = len(held_out) and not settings.has_own_objective
         self.task = Task(
