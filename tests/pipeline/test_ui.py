@@ -36,6 +36,6 @@ def test_both_interfaces_show_a_sweep_that_runs_while_they_are_open(project):
             project.json("results/sweep/index.json")["studies"]["tiny"]["name"]
         ).click()
         page.get_by_text("Best Trial").first.wait_for()
-        run = project.trial_runs()[TRAINED[1]]
-        page.goto(f"{mlflow.partition('/runs')[0]}/runs/{run.info.run_id}")
+        page.goto(f"{optuna}/dashboard/studies/1/trials?numbers=1")
+        page.get_by_role("link", name="Open its MLflow run").click()
         page.get_by_text("nn_accuracy").first.wait_for()

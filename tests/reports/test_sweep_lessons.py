@@ -2,7 +2,6 @@ import io
 import json
 
 import numpy as np
-import optuna
 import pandas as pd
 import pytest
 from hypothesis import given, settings
@@ -91,22 +90,24 @@ def test_a_regression_names_its_score():
     assert section.tables[0].rows[0].cells["Validation R²"] == "0.75"
 
 
-def test_the_importances_are_optunas_own():
-    rates, widths = (1e-4, 1e-3, 1e-2, 1e-1), (8, 16, 32)
-    study = optuna.create_study(sampler=optuna.samplers.GridSampler({"r": rates, "w": widths}, 0))
-    study.optimize(
-        lambda t: (
-            abs(np.log10(t.suggest_float("r", 1e-4, 0.1, log=True)) + 2)
-            + 1 / t.suggest_int("w", 8, 32)
+def test_the_importances_are_the_shares_of_the_variance():
+    """On a full grid, the variance of a sum of effects is the sum of their variances."""
+    effects = {"a": [0, 1, 2, 3], "b": [0, 2, 0, 1], "unused": [0, 0, 0]}
+    cells = [dict(zip(effects, cell, strict=True)) for cell in np.ndindex(4, 4, 3)]
+    trials = [
+        trial(
+            number,
+            {key: f"choice {at}" for key, at in cell.items()} | {"a": cell["a"]},
+            {"my/loss": sum(effects[key][at] for key, at in cell.items())},
+            **LOSS,
         )
-    )
-    trials = [trial(t.number, t.params, {"my/loss": t.value}, **LOSS) for t in study.trials]
+        for number, cell in enumerate(cells)
+    ]
     dots = lessons(trials)[1]["importances"].panels[0]
     drawn = {dots.y.ticks[y]: x for x, y in zip(dots.lines[-1].x, dots.lines[-1].y, strict=True)}
-    evaluator = optuna.importance.PedAnovaImportanceEvaluator()
-    assert drawn == pytest.approx(
-        optuna.importance.get_param_importances(study, evaluator=evaluator)
-    )
+    variances = {key: np.var(effect) for key, effect in effects.items()}
+    shares = {key: value / sum(variances.values()) for key, value in variances.items()}
+    assert drawn == pytest.approx(shares, abs=0.12)
 
 
 @pytest.mark.parametrize(("depths", "place"), [((4,), "block3"), ((3, 7), "100% of depth")])
@@ -140,7 +141,7 @@ def test_seeds_of_one_setting_are_no_further_evidence():
             for seed in range(3)
         ]
         (finding,) = sweep_section("mine", trials, Presenter()).findings
-        assert finding.startswith("Across 6 settings")
+        assert finding.startswith(("Across 6 settings", "6 settings are too few"))
         found += "these go with" in finding
     assert found <= 6
 
@@ -188,9 +189,11 @@ def test_any_layer_has_a_key_of_its_own_that_mlflow_takes(layers):
 
 
 def test_a_users_text_stays_text_in_a_sweeps_note():
-    cells = [{"act": "![x](http://host.invalid/x) | <img>"}, {"act": "relu"}]
-    trials = [trial(n, cell, {"validation_accuracy": n}) for n, cell in enumerate(cells)]
+    cells = [{"act": "![x](http://host.invalid/x)\n\n<img>"}, {"act": "relu"}]
+    trials = [
+        trial(n, cell, {"validation_accuracy": n}, by="[a](b)") for n, cell in enumerate(cells)
+    ]
     note = sweep_note(trials, {"mine/1": "#/best"}, None)
     assert "The best is [mine/1](#/best)" in note
-    assert not [text for text in ("![", "<img", "http:") if text in note]
-    assert {line.count("|") for line in note.splitlines() if line.startswith("|")} == {4}
+    assert "[a]" not in note
+    assert [line[:4] for line in note.splitlines() if "<img>" in line] == ["    "]

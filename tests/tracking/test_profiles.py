@@ -3,6 +3,7 @@ import shutil
 import sqlite3
 import sys
 from contextlib import closing
+from types import SimpleNamespace
 
 import mlflow
 import numpy as np
@@ -11,7 +12,8 @@ import pytest
 
 import layerscope
 from layerscope.errors import without_credentials
-from layerscope.tracking.client import connect
+from layerscope.tracking.client import connect, experiment_id
+from layerscope.tracking.dashboards import opening_experiment
 from layerscope.tracking.location import resolve_uri, sqlite_uri
 from layerscope.tracking.reading import fetch_runs
 from tests.projects import Project
@@ -63,7 +65,10 @@ def test_a_profile_comes_back_whole_from_a_local_store(uri, profile):
 def test_epochs_become_children_of_the_users_run_which_stays_theirs(uri, profile):
     with mlflow.start_run(run_name="training") as own:
         mlflow.log_param("seed", "theirs")
+        mlflow.log_param("rate", 0.1)
         children = [profile.log_to_mlflow(step=epoch) for epoch in (1, 2)]
+        for epoch, loss in ((2, 0.5), (3, 0.25)):
+            mlflow.log_metric("loss", loss, epoch)
         assert profile.log_to_mlflow() == own.info.run_id
         children.append(profile.log_to_mlflow())
         assert mlflow.active_run().info.run_id == own.info.run_id
@@ -71,8 +76,12 @@ def test_epochs_become_children_of_the_users_run_which_stays_theirs(uri, profile
     assert {client.get_parent_run(child).info.run_id for child in children} == {own.info.run_id}
     assert client.get_run(own.info.run_id).data.params["seed"] == "theirs"
     (second,) = fetch_runs(client, where="params.step = '2'", experiment="mine")
-    assert second.params["step"] == 2
-    assert len(fetch_runs(client, [own.info.run_id])) == 4
+    assert (second.params["step"], second.params["rate"], second.scores) == (2, 0.1, {"loss": 0.5})
+    assert len(fetch_runs(client, [own.info.run_id])) == len(fetch_runs(client, ["training"])) == 4
+    curve = client.get_metric_history(own.info.run_id, "nn_accuracy/blocks_0__a_b__50_")
+    assert sorted((p.step, p.value) for p in curve) == [
+        (step, profile.curve("nn_accuracy")[ODD_LAYERS[1]]) for step in (1, 2)
+    ]
     with pytest.raises(layerscope.LayerscopeError, match="Did you mean 'training'"):
         fetch_runs(client, ["trainig"])
 
@@ -110,6 +119,21 @@ def test_credentials_are_dropped_from_any_message(uri):
 def test_an_at_sign_in_a_path_is_no_login(tmp_path):
     uri = "https://hub.invalid/user/me@corp.invalid/proxy/5000"
     assert resolve_uri(uri, tmp_path) == without_credentials(uri) == uri
+
+
+def test_a_managed_service_is_accepted_or_told_what_it_needs(tmp_path):
+    arn = "arn:aws:sagemaker:eu-west-1:000000000000:mlflow-tracking-server/team"
+    assert resolve_uri(arn, tmp_path) == arn
+    with pytest.raises(layerscope.LayerscopeError, match="Set MLFLOW_EXPERIMENT_NAME"):
+        experiment_id(SimpleNamespace(tracking_uri="databricks"), tmp_path)
+
+
+def test_the_link_of_ui_leads_to_the_runs_that_there_are(uri, profile, tmp_path):
+    client = connect(uri)
+    client.rename_experiment(client.get_experiment_by_name("layerscope").experiment_id, "earlier")
+    run = client.get_run(profile.log_to_mlflow())
+    assert opening_experiment(client, tmp_path) == run.info.experiment_id
+    assert client.get_experiment_by_name("layerscope") is None
 
 
 def test_a_child_joins_its_parents_experiment_however_many_there_are(uri, profile):

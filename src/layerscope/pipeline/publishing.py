@@ -7,7 +7,6 @@ from layerscope.console import progress, say
 from layerscope.files import file_digest, read_json, write_json
 from layerscope.options import PROBING
 from layerscope.pipeline.manifests import known_md5
-from layerscope.pipeline.models import model_name
 from layerscope.pipeline.outcomes import trial_folder
 from layerscope.pipeline.paths import PREPARED, REPORTS, TRACKED, root
 from layerscope.pipeline.prepared import read_prepared
@@ -48,13 +47,13 @@ def track_results(params: Params) -> None:
                 deleted.append(trial.name)
             else:
                 # A report keeps apart the runs that were probed with other settings.
-                chosen = params.options(trial.study, model_name(trial)).chosen(PROBING)
+                chosen = params.options_for(trial).chosen(PROBING)
                 settings = {f"probes.{name}": chosen[name] for name in chosen if name != "probes"}
                 data = prepared[trial.data]
                 context = {"notes": data.notes, "params": settings, "searched": trial.searched}
                 views.ledger.tag(tracked, {layout.CONTEXT: json.dumps(context)})
                 if md5 := hashes[trial.data]:
-                    path = (PREPARED / data.path.name).as_posix()
+                    path = f"{PREPARED.as_posix()}/{data.key}.safetensors"
                     views.ledger.name_data(tracked, data.name, path, md5)
                 views.ledger.supersede(views.ledger.runs[trial.key], tracked)
                 listed.append(content_of(tracked))

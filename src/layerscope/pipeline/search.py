@@ -143,5 +143,5 @@ def _plan(name: str, space: dict[str, BaseDistribution], jobs: list[Job], cells:
     # An Optuna study keeps the objective that it began with.
     judged = [objective, direction] if jobs[0].origin else []
     return OptunaPlan(
-        f"{name}-{digest(distributions, cells, *judged)[:6]}", distributions, objective
+        f"{name}-{digest(distributions, cells, *judged)[:6]}", distributions, objective, direction
     )

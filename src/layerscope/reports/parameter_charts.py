@@ -24,7 +24,7 @@ from layerscope.reports.tables import number
 from layerscope.runs import Run
 
 MOST_PANELS, MOST_COLOURINGS, MOST_CURVES = 12, 3, 100
-MOST_TICKS, MOST_SHADES, BINS = 8, 6, 4
+MOST_TICKS, MOST_SHADES, BINS = 5, 6, 4
 COMPLETE, PRUNED = Look(COLOURS[0], "o", "none"), Look(GREY, "v", "none")
 BEST = Look(COLOURS[1], "*", "none")
 
@@ -85,7 +85,7 @@ def _score_plot(trials: list[Run], key: str, name: str, objective: Objective) ->
 def _axis(values: list[Any], label: str) -> tuple[Axis, list[float]]:
     if are_numbers(values):
         log, distinct = spans_decades(values), sorted(set(values))
-        is_grid = len(distinct) <= min(MOST_TICKS, len(values) / 2 + 1)
+        is_grid = len(distinct) <= MOST_TICKS
         ticks = {value: _text(value) for value in distinct} if is_grid else {}
         whole = all(isinstance(value, int) for value in values) and not log
         return Axis(label + " (log scale)" * log, log, whole=whole, ticks=ticks), values
@@ -105,10 +105,9 @@ def _importance_chart(shares: dict[str, float], trials: list[Run]) -> Chart:
     count = len(Objective.of(trials[0]).finished(trials))
     return Chart(
         "importances",
-        "Which parameters set the best trials apart",
-        f"Optuna's importances (PED-ANOVA), from the best tenth of {count} complete trials and at "
-        "least two. They add up to 100% even if no parameter matters, and few trials make them "
-        "rough.",
+        "Which parameters matter",
+        f"Optuna's fANOVA importances, from a forest that is fitted to {count} complete trials. "
+        "They add up to 100% even if no parameter matters, and few trials make them rough.",
         [Plot(x, y, lines)],
     )
 

@@ -34,6 +34,8 @@ def predictors(trials: list[Run], swept: Sequence[str]) -> tuple[list[str], list
         return [], []
     rho, p, clear = (v.reshape(len(metrics), -1) for v in (found.rho, found.p, found.clear))
     units = counted(len(cells), "trial" if len(cells) == len(probed) else "setting")
+    if found.by_chance >= 1:
+        return [f"{units} are too few to tell which layer measures go with {objective.name}."], []
     strength = np.nan_to_num(np.abs(rho))
     named = [
         f"{metrics[row].title} at {places[at]} (rank correlation {rho[row, at]:+.2f}, "

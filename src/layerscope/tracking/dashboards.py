@@ -25,6 +25,7 @@ from layerscope.tracking.location import (
     DATABASES,
     LOCAL_ADDRESS,
     check_reachable,
+    page_of,
     tracking_uri,
     web_address,
 )
@@ -40,7 +41,7 @@ def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
             "This folder has no params.yaml and no mlflow.db. Run it in a project."
         )
     with tracking_errors():
-        experiment = _experiment(connect(uri), project)
+        experiment = opening_experiment(connect(uri), project)
         storage = open_storage(project, _Relinked)
     assert isinstance(storage, _Relinked)
     # As for Ctrl-C, so that the server is stopped too.
@@ -49,8 +50,7 @@ def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
         dashboard = stack.enter_context(_dashboard(storage, _free(optuna_port)))
         if uri.startswith(DATABASES):
             uri = storage.address = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
-        page = f"/#/experiments/{experiment}/runs?workflowType=machine_learning"
-        print(f"MLflow: {uri}{page if web_address(uri) else ''}")
+        print(f"MLflow: {uri}/{page_of(experiment)}" if web_address(uri) else f"MLflow: {uri}")
         print(f"Optuna: http://{HOST}:{dashboard.server_port}")
         for study in storage.get_all_studies():
             if study.user_attrs.get("status") == "current":
@@ -61,7 +61,7 @@ def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
         dashboard.serve_forever()
 
 
-def _experiment(client: MlflowClient, project: Path) -> str:
+def opening_experiment(client: MlflowClient, project: Path) -> str:
     """Return the pipeline's experiment if it has runs, or else that of the latest run."""
     name = os.environ.get("MLFLOW_EXPERIMENT_NAME")
     ours = client.get_experiment_by_name(name or DEFAULT_EXPERIMENT)

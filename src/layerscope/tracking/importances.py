@@ -1,14 +1,14 @@
 """Optuna's importances for each sweep of a report, which itself imports no Optuna."""
 
 import optuna
-from optuna.importance import PedAnovaImportanceEvaluator, get_param_importances
+from optuna.importance import FanovaImportanceEvaluator, get_param_importances
 
 from layerscope.reports.objectives import Objective
 from layerscope.reports.sweeps import sweeps, swept_parameters
 from layerscope.runs import Run
 from layerscope.tracking.optuna_view import axis_of, direction_of
 
-FEWEST_TRIALS = 5
+FEWEST_TRIALS = 6
 
 
 def add_importances(runs: list[Run]) -> None:
@@ -32,8 +32,9 @@ def importances(trials: list[Run]) -> dict[str, float]:
         optuna.create_trial(params=cell, distributions=axes, value=objective.value(trial))
         for cell, trial in zip(cells, done, strict=True)
     )
-    # The evaluator that optuna-dashboard uses.
-    found = get_param_importances(study, evaluator=PedAnovaImportanceEvaluator())
+    # Optuna's default, PED-ANOVA, looks at the best tenth, which in most sweeps is two trials.
+    evaluator = FanovaImportanceEvaluator(n_trees=32, max_depth=8, seed=0)
+    found = get_param_importances(study, evaluator=evaluator)
     return {key: float(share) for key, share in found.items()}
 
 

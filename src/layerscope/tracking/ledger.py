@@ -23,7 +23,7 @@ from layerscope.reports.objectives import Objective
 from layerscope.runs import OWN_MODEL, Run, Trial
 from layerscope.tracking import layout
 from layerscope.tracking.client import connect, experiment_id
-from layerscope.tracking.location import tracking_uri
+from layerscope.tracking.location import page_of, tracking_uri
 from layerscope.tracking.notes import note_tags, plain, profile_note, sweep_note
 from layerscope.tracking.reading import described_run, search
 from layerscope.tracking.writing import Point, is_local, log, log_results, summary_tags
@@ -40,9 +40,9 @@ def is_deleted(tracked: Tracked) -> bool:
     return tracked.info.lifecycle_stage == LifecycleStage.DELETED
 
 
-def run_page(tracked: Tracked) -> str:
+def run_page(tracked: Tracked, below: str = "") -> str:
     """Return its address within MLflow's interface."""
-    return f"#/experiments/{tracked.info.experiment_id}/runs/{tracked.info.run_id}"
+    return page_of(tracked.info.experiment_id, f"/{tracked.info.run_id}{below}")
 
 
 def content_of(tracked: Tracked) -> list[str | None]:
@@ -85,7 +85,8 @@ class Ledger:
             self.client.log_artifact(tracked.info.run_id, str(page))
             self.tag(tracked, {layout.REPORT: content})
         if not is_deleted(tracked):
-            self._note(tracked, f"Open [{page.name}]({run_page(tracked)}/artifacts/{page.name}).")
+            address = run_page(tracked, f"/artifacts/{page.name}")
+            self._note(tracked, f"Open [{page.name}]({address}).")
             reports = [r for key, runs in self.runs.items() if key[:7] == "report-" for r in runs]
             self.supersede(reports, tracked)
 

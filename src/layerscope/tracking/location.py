@@ -54,6 +54,11 @@ def web_address(uri: str) -> str | None:
     return LOCAL_ADDRESS if uri.startswith(DATABASES) else None
 
 
+def page_of(experiment: str, below: str = "") -> str:
+    """Without the query, MLflow opens its view for generative AI."""
+    return f"#/experiments/{experiment}/runs{below}?workflowType=machine_learning"
+
+
 def optuna_uri(folder: Path) -> str:
     """It comes from the environment, so that a password never enters params.yaml or dvc.lock."""
     return resolve_uri(os.environ.get("OPTUNA_STORAGE") or f"{SQLITE}optuna.db", folder)

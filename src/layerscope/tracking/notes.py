@@ -4,7 +4,6 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
 from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 
 from layerscope.files import digest
@@ -72,5 +71,10 @@ def plain(text: object) -> str:
 
 
 def _table(columns: Mapping[str, Any]) -> str:
-    rows = [columns, ["---"] * len(columns), *pd.DataFrame(columns).itertuples(index=False)]
-    return "\n".join(f"| {' | '.join(map(plain, row))} |" for row in rows)
+    """As indented code, which holds any text. MLflow leaves no room between a table's columns."""
+    rows = [
+        [" ".join(str(c).split()) for c in row]
+        for row in [columns, *zip(*columns.values(), strict=True)]
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(f"    {'  '.join(map(str.ljust, row, widths))}".rstrip() for row in rows)
