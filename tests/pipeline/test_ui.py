@@ -37,5 +37,7 @@ def test_both_interfaces_show_a_sweep_that_runs_while_they_are_open(project):
         ).click()
         page.get_by_text("Best Trial").first.wait_for()
         page.goto(f"{optuna}/dashboard/studies/1/trials?numbers=1")
-        page.get_by_role("link", name="Open its MLflow run").click()
+        link = page.get_by_role("link", name="Open its MLflow run")
+        assert link.get_attribute("href").startswith(mlflow.partition("?")[0])
+        link.click()
         page.get_by_text("nn_accuracy").first.wait_for()

@@ -13,10 +13,10 @@ from layerscope.pipeline.prepared import read_prepared
 from layerscope.pipeline.schema import Params
 from layerscope.pipeline.store import Store
 from layerscope.pipeline.trials import TRIAL_STAGES, read_index, read_trials
+from layerscope.reports.page import write_report
 from layerscope.studies import STUDIES
 from layerscope.tracking import layout
 from layerscope.tracking.client import tracking_errors
-from layerscope.tracking.importances import add_importances
 from layerscope.tracking.ledger import Ledger, Probed, content_of, is_deleted
 from layerscope.tracking.optuna_view import OptunaPlan
 from layerscope.tracking.reading import read_runs
@@ -73,7 +73,7 @@ def track_results(params: Params) -> None:
 
 @tracking_errors()
 def build_report(_: Params) -> None:
-    from layerscope.reports.page import write_report
+    from layerscope.tracking.importances import add_importances
 
     ledger, tracked = Ledger(root()), read_json(TRACKED)
     runs = read_runs(ledger.client, list(map(ledger.with_content, tracked["runs"])))

@@ -1,11 +1,12 @@
 """Serving the two web interfaces on loopback."""
 
+import json
 import os
 import signal
 import socket
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from socketserver import ThreadingMixIn
@@ -42,14 +43,13 @@ def serve(project: Path, mlflow_port: int, optuna_port: int) -> None:
         )
     with tracking_errors():
         experiment = opening_experiment(connect(uri), project)
-        storage = open_storage(project, _Relinked)
-    assert isinstance(storage, _Relinked)
+        storage = open_storage(project)
     # As for Ctrl-C, so that the server is stopped too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with ExitStack() as stack:
-        dashboard = stack.enter_context(_dashboard(storage, _free(optuna_port)))
         if uri.startswith(DATABASES):
-            uri = storage.address = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
+            uri = stack.enter_context(_mlflow_server(uri, _free(mlflow_port)))
+        dashboard = stack.enter_context(_dashboard(storage, _free(optuna_port), uri))
         print(f"MLflow: {uri}/{page_of(experiment)}" if web_address(uri) else f"MLflow: {uri}")
         print(f"Optuna: http://{HOST}:{dashboard.server_port}")
         for study in storage.get_all_studies():
@@ -73,18 +73,6 @@ def opening_experiment(client: MlflowClient, project: Path) -> str:
     return experiment_id(client, project)
 
 
-class _Relinked(RDBStorage):
-    """Trials link to MLflow at its usual port, which may be taken."""
-
-    address = LOCAL_ADDRESS
-
-    def get_study_system_attrs(self, study_id: int) -> dict[str, Any]:
-        return {
-            key: value.replace(LOCAL_ADDRESS, self.address) if isinstance(value, str) else value
-            for key, value in super().get_study_system_attrs(study_id).items()
-        }
-
-
 def _free(port: int) -> int:
     """Return `port`, or any other if it is taken."""
     with socket.socket() as probe:
@@ -103,8 +91,20 @@ class _QuietHandler(WSGIRequestHandler):
         pass
 
 
-def _dashboard(storage: RDBStorage, port: int) -> WSGIServer:
-    return make_server(HOST, port, optuna_dashboard.wsgi(storage), _ThreadingServer, _QuietHandler)
+def _dashboard(storage: RDBStorage, port: int, mlflow: str) -> WSGIServer:
+    def relinking(view: Callable[..., Any]) -> Callable[..., Any]:
+        """Trials link to MLflow at its usual port, which may be another program's."""
+
+        def answer(**arguments: Any) -> Any:
+            if not isinstance(given := view(**arguments), dict):
+                return given
+            return json.loads(json.dumps(given).replace(f"{LOCAL_ADDRESS}/#/", f"{mlflow}/#/"))
+
+        return answer
+
+    app: Any = optuna_dashboard.wsgi(storage)
+    app.install(relinking)
+    return make_server(HOST, port, app, _ThreadingServer, _QuietHandler)
 
 
 @contextmanager

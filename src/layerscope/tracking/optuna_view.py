@@ -44,13 +44,13 @@ class OptunaPlan:
     direction: str = "maximize"
 
 
-def open_storage(project: Path, kind: type[RDBStorage] = RDBStorage) -> RDBStorage:
+def open_storage(project: Path) -> RDBStorage:
     uri = optuna_uri(project)
     check_reachable(uri)
     if path := sqlite_path(uri):
         ensure_database(path, lambda new: RDBStorage(new).engine.dispose())
-        return kind(uri, {"connect_args": {"timeout": LOCK_WAIT_SECONDS}})
-    return kind(uri)
+        return RDBStorage(uri, {"connect_args": {"timeout": LOCK_WAIT_SECONDS}})
+    return RDBStorage(uri)
 
 
 def direction_of(word: str) -> StudyDirection:
