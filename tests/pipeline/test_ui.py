@@ -4,7 +4,6 @@ from contextlib import contextmanager
 import pytest
 
 from tests.browser import browser_page
-from tests.projects import TRAINED
 from tests.servers import free_port, listens, wait_for
 
 
