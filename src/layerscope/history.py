@@ -9,7 +9,7 @@ import pandas as pd
 
 from layerscope.csv_files import read_csv
 from layerscope.metrics import Metric
-from layerscope.profile import COLUMN_TYPES, TABLE_COLUMNS
+from layerscope.profile import COLUMN_TYPES, TABLE_COLUMNS, Profile
 
 EPOCHS = "epochs.csv"
 HISTORY_COLUMNS = ["step", *TABLE_COLUMNS]
@@ -18,6 +18,15 @@ LONGEST_LAYER_KEY = 150
 
 def read_history(path: Path) -> pd.DataFrame:
     return read_csv(path, COLUMN_TYPES)[HISTORY_COLUMNS]
+
+
+def at_step(profile: Profile, step: int) -> pd.DataFrame:
+    return profile.table.assign(step=step)[HISTORY_COLUMNS]
+
+
+def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    whole = pd.concat([table for table in tables if len(table)])
+    return whole.sort_values("step", kind="stable", ignore_index=True)
 
 
 def by_step_and_layer(history: pd.DataFrame, metric: Metric) -> pd.DataFrame:

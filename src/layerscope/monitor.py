@@ -19,7 +19,7 @@ from layerscope.capture.state import seeded
 from layerscope.console import say
 from layerscope.environment import private_mlflow
 from layerscope.errors import LayerscopeError
-from layerscope.history import HISTORY_COLUMNS, curve_points
+from layerscope.history import HISTORY_COLUMNS, at_step, curve_points, joined
 from layerscope.options import Options
 from layerscope.probes.choosing import chosen_probes
 from layerscope.profile import Profile
@@ -56,10 +56,10 @@ class Monitor:
         # Nobody can have started a run without importing MLflow.
         if profile and (mlflow := sys.modules.get("mlflow")) and mlflow.active_run():
             with private_mlflow():
-                from layerscope.tracking.profiles import log_history
+                from layerscope.tracking.profiles import log_step
 
                 try:
-                    log_history(profile, step, self.table)
+                    log_step(profile, int(step))
                 except (LayerscopeError, OSError) as error:
                     say(f"Step {step} is not in MLflow, and training goes on. {error}")
         return profile
@@ -77,9 +77,7 @@ class Monitor:
                 raise
             say(f"Step {step} has no profile, and training goes on. {error}")
             return None
-        tables = self.table[self.table["step"] != step], profile.table.assign(step=step)
-        joined = pd.concat([table for table in tables if len(table)])[HISTORY_COLUMNS]
-        self.table = joined.sort_values("step", kind="stable", ignore_index=True)
+        self.table = joined([self.table[self.table["step"] != step], at_step(profile, step)])
         self.profile = profile
         return profile
 
@@ -87,7 +85,7 @@ class Monitor:
         """Like `measure`, but return `{"<metric>/<layer>": value}` for any other logger."""
         if not (profile := self.measure(model, step)):
             return {}
-        points = curve_points(profile.table.assign(step=step), profile.metrics)
+        points = curve_points(at_step(profile, step), profile.metrics)
         return {key: value for key, _, value in points}
 
 

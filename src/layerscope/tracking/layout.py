@@ -19,6 +19,7 @@ SUPERSEDED = " (superseded)"  # the end of such a run's name
 
 RESULTS_FOLDER = "probes"
 LAYERS = "layers.csv"  # in it, with a row for each layer
+STEPS_FOLDER = "steps"  # in it, with the table of each step that a Monitor logged
 # Release 0.1 kept these two beside the results, and not in them.
 BASELINE_FOLDER = "baseline"
 THUMBNAILS_FOLDER = "thumbnails"

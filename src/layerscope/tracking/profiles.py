@@ -1,14 +1,13 @@
 """Logging a user's profiles, next to whatever else they track."""
 
 import mlflow
-import pandas as pd
 from mlflow.entities import RunInfo
 from mlflow.tracking.context.registry import resolve_tags
 from mlflow.tracking.fluent import _get_experiment_id
 from mlflow.utils.mlflow_tags import MLFLOW_GIT_COMMIT, MLFLOW_PARENT_RUN_ID, MLFLOW_USER
 
 from layerscope.csv_files import as_csv
-from layerscope.history import EPOCHS, curve_points
+from layerscope.history import at_step, curve_points
 from layerscope.profile import Profile
 from layerscope.runs import Run
 from layerscope.tracking import layout
@@ -33,7 +32,7 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
     params = profile.params | ({} if step is None else {"step": step})
     target = client.get_run(active.info.run_id) if active else None
     if active and step is not None:
-        log(client, active.info, curve_points(profile.table.assign(step=step), profile.metrics))
+        log(client, active.info, curve_points(at_step(profile, step), profile.metrics))
     if is_new := target is None or step is not None or _holds_a_profile(target):
         # MLflow's other tags name the script by its absolute path.
         tags = {k: v for k, v in resolve_tags().items() if k in (MLFLOW_USER, MLFLOW_GIT_COMMIT)}
@@ -57,13 +56,14 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
 
 
 @tracking_errors()
-def log_history(profile: Profile, step: int, history: pd.DataFrame) -> None:
+def log_step(profile: Profile, step: int) -> None:
     """Add a step to the active run's curves, and keep there what a report on that run needs."""
     check_reachable(mlflow.get_tracking_uri())
     client, active = mlflow.MlflowClient(), mlflow.active_run()
     assert active is not None
-    log(client, active.info, curve_points(profile.table.assign(step=step), profile.metrics))
-    files = {EPOCHS: as_csv(history)}
+    log(client, active.info, curve_points(at_step(profile, step), profile.metrics))
+    # A file for each step, so that a resumed training loses none of the earlier ones.
+    files = {f"{layout.STEPS_FOLDER}/{step}.csv": as_csv(at_step(profile, step))}
     if is_free := not _holds_a_profile(client.get_run(active.info.run_id)):
         files |= profile.shareable(with_images=False).files()
     log_files(client, active.info, {f"{layout.RESULTS_FOLDER}/{k}": v for k, v in files.items()})

@@ -20,7 +20,7 @@ from mlflow.utils.file_utils import local_file_uri_to_path
 
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import NewerFormatError, check_format
-from layerscope.history import EPOCHS, read_history
+from layerscope.history import EPOCHS, joined, read_history
 from layerscope.profile import Profile
 from layerscope.reports.sections import featured
 from layerscope.runs import OWN_MODEL, Run
@@ -163,8 +163,9 @@ def _read_artifacts(run: Run, folder: Path, whole: bool) -> None:
         profile.thumbnails[f"{png.parent.name}/{png.stem}"] = png.read_bytes()
     if run.study != OWN_MODEL:
         run.arrays = {path.stem: np.load(path) for path in sorted(folder.glob("*.npy"))}
-    if (epochs := folder / layout.RESULTS_FOLDER / EPOCHS).exists():
-        run.history = read_history(epochs)
+    results = folder / layout.RESULTS_FOLDER
+    if tables := [*results.glob(EPOCHS), *results.glob(f"{layout.STEPS_FOLDER}/*.csv")]:
+        run.history = joined(map(read_history, tables))
     run.profile = profile
 
 
