@@ -15,6 +15,7 @@ from torch.utils.data import BatchSampler, DataLoader
 from layerscope.capture.batches import read_batch
 from layerscope.capture.feeds import feed
 from layerscope.capture.models import probe
+from layerscope.capture.raw import as_table
 from layerscope.capture.state import seeded
 from layerscope.console import say
 from layerscope.environment import private_mlflow
@@ -91,6 +92,8 @@ class Monitor:
 
 def _fixed(data: Any, options: Options) -> Any:
     """Return data that gives the same rows every time, and shares no state with a loop's loader."""
+    if as_table(data, options) is not None:
+        return data
     if isinstance(data, DataLoader):
         shared = data.dataset, data.collate_fn, data.worker_init_fn, data.multiprocessing_context
         data = copy.deepcopy(data, {id(part): part for part in shared} | {id(data._iterator): None})
@@ -99,8 +102,9 @@ def _fixed(data: Any, options: Options) -> Any:
         return _first_batches(fed.batches, options.max_rows)
     rows = fed.rows
     # `probe` samples by the labels. Where they are not listed, it would run every row to see them.
-    if options.max_rows and len(rows) > options.max_rows and fed.labels is None:
-        rows = np.random.default_rng(options.seed).choice(rows, options.max_rows, replace=False)
+    most = options.max_rows or len(rows)
+    if len(rows) > most and (options.pool == "tokens" or fed.labels is None):
+        rows = np.random.default_rng(options.seed).choice(rows, most, replace=False)
     elif not isinstance(data, DataLoader):
         return data
     return _loader_of(np.sort(rows).tolist(), fed.batches)

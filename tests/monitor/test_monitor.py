@@ -126,6 +126,18 @@ def test_only_the_sampled_rows_are_read_and_keep_their_index():
     assert len(train.read) == profile.train_rows == 30
 
 
+def test_texts_are_sampled_once_for_all_steps():
+    texts = [f"{'abc'[label]}{row:03}" for row, label in enumerate(LABELS.tolist())]
+
+    def preprocess(text):
+        return torch.tensor([float(ord(letter)) for letter in f"{text}.."])
+
+    monitor = Monitor((texts, LABELS), preprocess=preprocess, max_rows=40, **QUICK)
+    first, second = (monitor(network(), step) for step in (0, 1))
+    assert first.train_rows == 40
+    pd.testing.assert_frame_equal(first.samples, second.samples)
+
+
 def test_a_mistake_is_raised_at_once_and_a_divergence_ends_nothing(capsys):
     with pytest.raises(LayerscopeError, match="Did you mean 'linear'"):
         Monitor(DATA, probes=["linaer"])
