@@ -3,7 +3,6 @@ import shutil
 import socket
 
 import pytest
-from filelock import FileLock
 
 # Tests run side by side, where a spinning OpenMP thread starves the others.
 os.environ.setdefault("GOMP_SPINCOUNT", "3000")
@@ -12,7 +11,7 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_MODEL_CATALOG_URI": ""}
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OPTUNA_STORAGE", "DVC_ROOT"):
     os.environ.pop(variable, None)
 
-from tests.projects import Project  # noqa: E402
+from tests.projects import Project, made_once  # noqa: E402
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,16 +37,13 @@ def only_loopback(monkeypatch):
 @pytest.fixture(scope="session")
 def finished(tmp_path_factory, worker_id):
     """A tiny project after one real `dvc repro`, made once for all test processes. Read only."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "finished"
-    with FileLock(f"{folder}.lock"):
-        if not folder.with_suffix(".done").exists():
-            shutil.rmtree(folder, ignore_errors=True)
-            project = Project.create(folder)
-            project.repro()
-            project.commit()
-            folder.with_suffix(".done").touch()
-    return Project(folder)
+
+    def make(folder):
+        project = Project.create(folder)
+        project.repro()
+        project.commit()
+
+    return Project(made_once("finished", make, tmp_path_factory, worker_id))
 
 
 @pytest.fixture

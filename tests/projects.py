@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import chdir, contextmanager
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from filelock import FileLock
 from PIL import Image
 from ruamel.yaml import YAML
 from threadpoolctl import threadpool_limits
@@ -69,6 +71,18 @@ def write_folders(folder, rows=60):
     for number, (pixels, label) in enumerate(zip(*stripes(rows), strict=True)):
         (folder / "abc"[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(pixels[0]).save(folder / "abc"[label] / f"private-{number}.png")
+
+
+def made_once(name, make, tmp_path_factory, worker_id):
+    """Return a folder that `make` has filled, once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / name
+    with FileLock(f"{folder}.lock"):
+        if not folder.with_suffix(".done").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            make(folder)
+            folder.with_suffix(".done").touch()
+    return folder
 
 
 class Project:

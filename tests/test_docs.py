@@ -50,6 +50,8 @@ def build():
 SETTINGS = [
     (page.name, text)
     for page in PAGES
+    # tests/pipeline/test_own_network.py follows that page.
+    if page.name != "own-network.md"
     for text in re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 ]
 

@@ -23,10 +23,10 @@ def main(params: Params) -> None:
 
         select_backend("cuda")
     sets = {name: data_origin(name, source) for name, source in params.used_data().items()}
+    swept = rehearse_sweeps(params, sets)
     models = {
         name: model_origin(name, params, sets[model.data]) for name, model in params.models.items()
     }
-    swept = rehearse_sweeps(params, sets)
     origins = [*models.values(), *swept["origins"].values()]
     keep_out_of_git(params, [file for origin in origins for file in origin.get("read", ())])
     # DVC watches `models` for one stage and `probes` for the next, but options cross between them.
