@@ -9,6 +9,7 @@ import pytest
 
 from layerscope.pipeline.params import load_params
 from layerscope.pipeline.runner import runner_for
+from tests import networks
 from tests.projects import Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
@@ -17,7 +18,11 @@ SWEEP = [sys.executable, "-m", "layerscope.stages.sweep"]
 
 
 def long_sweep(project):
-    project.edit("sweeps", {"long": LONG | {"width": 4, "grid": {"degree": [0.25, 0.5, 1]}}})
+    shutil.copy(networks.__file__, project.folder)
+    own = {"model": "networks:small", "data": "stripes", "epochs": 100, "batch_size": 16}
+    paper = LONG | {"width": 4, "grid": {"degree": [0.5, 1]}}
+    project.edit("sweeps", {"long": paper, "own": own | {"probe_epochs": [0, 50]}})
+    project.edit("probes", {"oyallon": ["knn"], "custom": ["knn"], "maps": False})
     return project
 
 
