@@ -1,6 +1,8 @@
+import compileall
 import os
 import shutil
 import socket
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +13,13 @@ os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "MLFLOW_MODEL_CATALOG_URI": ""}
 for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OPTUNA_STORAGE", "DVC_ROOT"):
     os.environ.pop(variable, None)
 
+import layerscope  # noqa: E402
 from tests.projects import Project, made_once  # noqa: E402
+
+
+def pytest_sessionstart():
+    # Where Python is told to write no bytecode, each of the many processes would compile it all.
+    compileall.compile_dir(Path(layerscope.__file__).parent, quiet=2)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,5 +1,6 @@
 """Running the user's code in a process of its own, where no other model has left its traces."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -14,7 +15,7 @@ from layerscope.errors import ModelError
 
 Result = TypeVar("Result")
 KILLED = "its process was killed, perhaps for lack of memory"
-PRELOADED = ("layerscope.capture.sources", "layerscope.pipeline.features")
+PRELOADED = ("layerscope.stages", "layerscope.capture.sources", "layerscope.pipeline.features")
 # Each of torch's optimisers imports torch._dynamo, which takes over a second.
 FOR_TRAINING = ("layerscope.pipeline.training", "layerscope.studies.custom.recipe", "torch._dynamo")
 
@@ -29,7 +30,10 @@ def isolated(
     """`preload` names further modules to import once for all such processes."""
     # The server imports torch once for all models. Only on Linux is it safe to fork after that.
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-    context.set_forkserver_preload([*PRELOADED, *preload])
+    # Each process imports the main module again, which is quick once the server has.
+    main = getattr(sys.modules["__main__"].__spec__, "name", "")
+    stage = [main] if main.startswith("layerscope.stages.") else []
+    context.set_forkserver_preload([*PRELOADED, *stage, *preload])
     process = ProcessPoolExecutor(1, context, _start, (dict(os.environ),))
     future = process.submit(function, *arguments)
     children = list(process._processes.values())
@@ -46,6 +50,9 @@ def isolated(
 
 def _start(variables: dict[str, str]) -> None:
     follow_parent()
+    # The user's code may leave large tensors in cycles, so it gets Python's usual collector.
+    gc.freeze()
+    gc.set_threshold(700)
     os.environ.clear()
     os.environ.update(variables)
 

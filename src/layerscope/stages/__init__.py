@@ -1,11 +1,17 @@
 """One module per DVC stage. Each runs as `python -m layerscope.stages.NAME` in a project."""
 
+import atexit
+import gc
 from collections.abc import Callable
 
 from layerscope.environment import configure_own_process
 from layerscope.errors import exit_on_user_error
 
 configure_own_process()
+# Importing torch or MLflow makes a million objects that live until the end. Searching them for
+# cycles, while they are made and again at the exit, took a third of a short stage's time.
+gc.set_threshold(100_000)
+atexit.register(gc.freeze)
 with exit_on_user_error():
     # The `pipeline` extra brings these, and a stage without it says so in one line.
     from layerscope.pipeline.params import load_params
