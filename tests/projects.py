@@ -42,6 +42,7 @@ device: cpu
 sweep: {workers: 1, threads: 1}
 """
 STAGES = ("check", "data", "sweep", "train", "features", "probes", "track", "report")
+TO_PROBES, TO_TRACK = STAGES[:-2], STAGES[:-1]
 TRAINED = ["tiny/K4-k2-seed0", "tiny/K4-k4-seed0", "montavon/cnn-target"]
 DIVERGED = "tiny/K4-k4-recipe=paper-learning_rate=1e+30-seed0"
 
@@ -120,8 +121,12 @@ class Project:
     def repro(self, *arguments, succeeds=True):
         return self.run("dvc", "repro", *arguments, succeeds=succeeds)
 
-    def stage(self, *names, succeeds=True):
-        """Without DVC, as on an offline host."""
+    def stage(self, *names, succeeds=True, together=False):
+        """Without DVC, as on an offline host. `together` saves all but one start of Python."""
+        if together:
+            main = "import_module(f'layerscope.stages.{name}').main"
+            run = f"[__import__('layerscope.stages').stages.run_stage({main}) for name in {names}]"
+            return self.run(sys.executable, "-c", f"from importlib import import_module; {run}")
         commands = ([sys.executable, "-m", f"layerscope.stages.{name}"] for name in names)
         return "".join(self.run(*command, succeeds=succeeds) for command in commands)
 
@@ -184,8 +189,8 @@ class Project:
 
     def runs(self):
         """Every run that MLflow shows, the parents and the reports' too."""
-        client = self.client()
-        return client.search_runs([client.get_experiment_by_name("layerscope").experiment_id])
+        client, name = self.client(), self.variables.get("MLFLOW_EXPERIMENT_NAME", "layerscope")
+        return client.search_runs([client.get_experiment_by_name(name).experiment_id])
 
     def trial_runs(self):
         runs = [run for run in self.runs() if "layerscope.study" in run.data.tags]

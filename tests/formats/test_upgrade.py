@@ -25,7 +25,7 @@ def upgraded(finished, tmp_path):
 
 def test_nothing_is_trained_or_probed_again(upgraded):
     before = upgraded.results("sweep", "train")
-    output = upgraded.repro()
+    output = upgraded.repro("probes") + upgraded.inline("track", "report")
     assert "Training" not in output
     assert [line for line in output.splitlines() if "Probing" in line] == [
         "Probing models/mine: knn, collapse"

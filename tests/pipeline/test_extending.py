@@ -31,10 +31,11 @@ def test_a_variant_and_a_study_reach_the_report_and_retrain_nothing_else(project
         apply(diff, package)
     project.variables["PYTHONPATH"] = str(package.parent)
     project.edit("studies", ["oyallon", "shallow"])
+    project.edit("probes", {"oyallon": ["knn"], "maps": False})
     project.edit("sweeps.tiny.cells", [{"stride": 1}])
     project.edit("sweeps.own", {"study": "shallow", "data": "stripes", "grid": {"units": [8, 16]}})
     assert "Training 3 of 5 trials" in project.stage(
-        "sweep", "train", "features", "probes", "track", "report"
+        "sweep", "train", "features", "probes", "track", "report", together=True
     )
 
     runs = pd.read_csv(project.folder / "reports/runs.csv", index_col="run")

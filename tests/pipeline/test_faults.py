@@ -10,7 +10,7 @@ import pytest
 from layerscope.pipeline.params import load_params
 from layerscope.pipeline.runner import runner_for
 from tests import networks
-from tests.projects import Project
+from tests.projects import TO_TRACK, Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
 LONG = {"data": "stripes", "recipe": "paper", "epochs": 60, "batch_size": 16, "depth": 7}
@@ -36,7 +36,7 @@ def checkpoints(work):
 def unbroken(finished, tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken") / "project"
     project = long_sweep(Project(shutil.copytree(finished.folder, folder)))
-    project.stage("sweep")
+    project.inline("sweep")
     return project.results("sweep")
 
 
@@ -64,7 +64,7 @@ def test_interruptions_of_each_kind_end_in_the_same_weights(project, unbroken):
 
     assert interrupt(kill_worker)[1] == 0
     assert project.results("sweep") == unbroken
-    project.repro("track")
+    project.inline(*TO_TRACK)
     project.check_views()
 
 
@@ -77,15 +77,20 @@ def test_a_run_created_an_instant_before_ctrl_c_is_closed(project, monkeypatch):
 
 
 def test_training_outlives_the_tracking_server_and_the_next_run_catches_up(project, tmp_path):
-    port, backend = free_port(), f"sqlite:///{tmp_path / 'server.db'}"
-    long_sweep(project).variables["MLFLOW_TRACKING_URI"] = f"http://{HOST}:{port}"
+    # A copy of a database saves the server the seconds that creating one takes.
+    port, backend = free_port(), f"sqlite:///{shutil.copy(project.folder / 'mlflow.db', tmp_path)}"
+    project.edit("studies", ["oyallon"])
+    project.edit("sweeps", {"long": LONG | {"width": 4}})
+    project.edit("probes", {"oyallon": ["knn"], "maps": False})
+    project.variables["MLFLOW_TRACKING_URI"] = f"http://{HOST}:{port}"
+    project.variables |= {"MLFLOW_EXPERIMENT_NAME": "team", "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0"}
     with mlflow_server(backend, tmp_path, port):
         process = project.start(*SWEEP)
-        wait_for(lambda: project.client().get_experiment_by_name("layerscope") and project.runs())
+        wait_for(lambda: project.client().get_experiment_by_name("team") and project.runs())
     output = process.communicate()[0]
     assert (process.returncode, output.count("Training goes on")) == (0, 1), output
     with mlflow_server(backend, tmp_path, port):
-        assert "Training" not in project.repro("track")
+        assert "Training" not in project.inline(*TO_TRACK)
         project.check_views()
 
 
@@ -100,7 +105,7 @@ def test_a_failed_write_leaves_nothing_that_passes_for_a_result(project, finishe
         output = process.communicate()[0]
     assert (process.returncode, "Traceback" in output) == (1, False), output
     assert not list(project.folder.rglob("features.npz"))
-    project.stage("features")
+    project.inline("features")
     assert project.results("features") == finished.results("features")
 
 
@@ -133,4 +138,4 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
         output = process.communicate()[0]
         assert process.returncode == 0, output
         assert project.results("sweep") == unbroken
-        assert [len(study.trials) for study in project.studies().values()] == [3]
+        assert [len(study.trials) for study in project.studies().values()] == [2, 1]

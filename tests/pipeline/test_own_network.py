@@ -12,11 +12,10 @@ from safetensors.torch import save_file
 
 import layerscope
 from layerscope.history import read_history
-from tests.projects import Project, made_once, write_folders
+from tests.projects import TO_PROBES, Project, made_once, write_folders
 
 PAGE = (Path(__file__).parents[2] / "docs/own-network.md").read_text()
 TRIAL = "mine/hidden=16-activation=relu-seed0"
-TO_PROBES = ("check", "data", "sweep", "train", "features", "probes")
 
 
 def blocks(language):

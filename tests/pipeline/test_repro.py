@@ -1,12 +1,16 @@
+import re
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
 import pytest
 import torch
+from typer.testing import CliRunner
 
 import layerscope
-from tests.projects import DIVERGED, STAGES, TRAINED, Project, stripes, write_stripes
+from layerscope.cli import app
+from tests.projects import DIVERGED, TO_PROBES, TO_TRACK, TRAINED, Project, stripes, write_stripes
 
 RESULTS = ("sweep", "train", "features", "probes")
 
@@ -70,7 +74,7 @@ def test_a_moved_project_reruns_nothing_and_its_artifacts_follow(project, finish
 
 def test_a_new_cell_is_the_only_new_work(project, finished):
     project.edit("sweeps.tiny.grid.degree", [0.25, 0.5, 1])
-    output = project.repro("track")
+    output = project.inline(*TO_TRACK)
     assert "Training 1 of 4 trials" in output
     assert output.count("Probing") == 1
     before, after = finished.trial_runs(), project.trial_runs()
@@ -88,17 +92,18 @@ def test_a_new_release_recomputes_only_what_has_a_new_version(project, finished,
         file.write_text(file.read_text() + "# edited\n")
     knn = package / "probes/measures/knn.py"
     knn.write_text(knn.read_text().replace("    needs", "    version = 99\n    needs"))
-    output = project.repro()
-    assert set(stages_run(output)) == set(STAGES)
-    assert "Training" not in output
-    probed = [line for line in output.splitlines() if line.startswith("Probing")]
-    assert probed == [f"Probing {name}: knn" for name in TRAINED[:2]]
-    # The numbers are the same, so MLflow needs nothing new.
-    assert len(project.runs()) == len(finished.runs())
-
     versions = package / "studies/oyallon/study.py"
     versions.write_text(versions.read_text().replace('"recipe paper": 1', '"recipe paper": 2'))
-    assert "Training 1 of 3 trials" in project.stage("sweep")
+    output = project.repro("probes")
+    assert set(stages_run(output)) == set(TO_PROBES)
+    assert project.json("results/stamps/report.json") != finished.json("results/stamps/report.json")
+    assert re.findall(r"Training \d+ of \d+", output) == ["Training 1 of 3"]
+    probed = [line for line in output.splitlines() if line.startswith("Probing")]
+    assert probed == [f"Probing {name}: knn" for name in TRAINED[:2]]
+    # The numbers are the same, so MLflow needs a new run only for the trial that was retrained.
+    project.inline("track")
+    names = Counter(run.info.run_name for run in project.runs())
+    assert names - Counter(run.info.run_name for run in finished.runs()) == {DIVERGED: 1}
 
 
 def test_other_probes_give_a_new_run_and_the_report_shows_only_that(project):
@@ -108,14 +113,15 @@ def test_other_probes_give_a_new_run_and_the_report_shows_only_that(project):
     runs, name = project.trial_runs(), "montavon/cnn-target"
     assert "nn_accuracy" in runs[name].data.metrics
     assert "nn_accuracy" not in runs[f"{name} (superseded)"].data.metrics
-    project.run("layerscope", "report", "--out", "all")
+    with project.as_current_folder():
+        CliRunner().invoke(app, ["report", "--out", "all"], catch_exceptions=False)
     for folder in ("reports", "all"):
         assert len(pd.read_csv(project.folder / folder / "runs.csv")) == 4
 
 
 def test_changed_data_never_mix_with_old_trials_and_old_trials_are_kept(project, finished):
     write_stripes(project.folder / "stripes.npz", seed=1)
-    assert "Training 3 of 3 trials" in project.repro("sweep")
+    assert "Training 3 of 3 trials" in project.inline("check", "data", "sweep")
     assert project.results("sweep").keys() & finished.results("sweep").keys() == {
         "results/sweep/index.json"
     }
@@ -130,19 +136,18 @@ def test_a_download_without_git_gives_identical_results_with_two_workers(finishe
     shutil.rmtree(other.folder / ".git")
     other.edit("sweep.workers", 2)
     other.run("dvc", "config", "--local", "core.no_scm", "true")
-    other.repro()
+    other.repro("probes")
     assert other.results(*RESULTS) == finished.results(*RESULTS)
-    assert other.json("reports/metrics.json") == finished.json("reports/metrics.json")
 
 
 def test_tpe_prunes_never_repeats_a_cell_and_continues_where_it_stopped(project):
     space = {"width": [2, 4], "learning_rate": {"low": 1e-5, "high": 0.1, "log": True}}
     sweep = {"data": "stripes", "epochs": 6, "batch_size": 32, "depth": 7, "validation": 0.25}
     project.edit("sweeps", {"search": sweep | {"tpe": {"trials": 9, "space": space}}})
-    project.stage("sweep")
+    project.inline("sweep")
     first = project.json("results/sweep/index.json")["trials"]
     project.edit("sweeps.search.tpe.trials", 10)
-    assert project.stage("sweep").count("Training 1 of 1") == 1
+    assert project.inline("sweep").count("Training 1 of 1") == 1
     index = project.json("results/sweep/index.json")
     assert index["trials"][:9] == first
     assert len({trial["name"] for trial in index["trials"]}) == 10

@@ -43,7 +43,7 @@ def test_a_colleague_pulls_and_sees_everything_without_training(remote, project,
     if remote == "folder":
         # Pulled results count as done, and the files behind the prepared data are not needed.
         colleague.edit("sweeps.tiny.grid.degree", [0, 0.5, 1])
-        assert "Training 1 of 4 trials" in colleague.repro("sweep")
+        assert "Training 1 of 4 trials" in colleague.inline("check", "data", "sweep")
 
 
 @pytest.mark.parametrize("lost", [("mlflow.db", "optuna.db"), ("mlflow.db",), ("mlruns",)])
@@ -133,7 +133,7 @@ def test_a_team_logs_to_one_server_and_no_password_leaks(project, finished, tmp_
         first = Project(project.folder, **shared)
         second = Project(shutil.copytree(finished.folder, tmp_path / "second"), **shared)
         second.edit("sweeps.tiny.grid.degree", [0, 1])
-        output = first.stage("track") + second.repro()
+        output = first.inline("track") + second.inline()
         assert len(first.trial_runs()) == 5
         assert all(run.info.artifact_uri.startswith("mlflow-artifacts:") for run in first.runs())
         second.check_views()
@@ -145,10 +145,14 @@ def test_a_team_logs_to_one_server_and_no_password_leaks(project, finished, tmp_
     assert len(pd.read_csv(third.folder / "out/runs.csv")) == 5
     assert [path.name for path in third.folder.iterdir()] == ["out"]
 
-    output += first.repro(succeeds=False)
+    output += first.stage("check", succeeds=False)
     del first.variables["MLFLOW_TRACKING_URI"]
     output += first.stage("check", succeeds=False)
     assert output.count("Cannot reach") == 2
     pages = [third.folder / "out/report.html", second.folder / "reports/report.html"]
-    for text in (output, logged, *(p.read_text() for p in [*pages, second.folder / "dvc.lock"])):
+    for text in (
+        output,
+        logged,
+        *(p.read_text() for p in [*pages, *second.folder.glob("results/**/*.json")]),
+    ):
         assert PASSWORD not in text

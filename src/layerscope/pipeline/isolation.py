@@ -17,7 +17,12 @@ Result = TypeVar("Result")
 KILLED = "its process was killed, perhaps for lack of memory"
 PRELOADED = ("layerscope.stages", "layerscope.capture.sources", "layerscope.pipeline.features")
 # Each of torch's optimisers imports torch._dynamo, which takes over a second.
-FOR_TRAINING = ("layerscope.pipeline.training", "layerscope.studies.custom.recipe", "torch._dynamo")
+FOR_TRAINING = (
+    "layerscope.pipeline.sweeping",
+    "layerscope.pipeline.training",
+    "layerscope.studies.custom.recipe",
+    "torch._dynamo",
+)
 
 
 class KilledError(ModelError):
@@ -30,10 +35,7 @@ def isolated(
     """`preload` names further modules to import once for all such processes."""
     # The server imports torch once for all models. Only on Linux is it safe to fork after that.
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
-    # Each process imports the main module again, which is quick once the server has.
-    main = getattr(sys.modules["__main__"].__spec__, "name", "")
-    stage = [main] if main.startswith("layerscope.stages.") else []
-    context.set_forkserver_preload([*PRELOADED, *stage, *preload])
+    context.set_forkserver_preload([*PRELOADED, *preload])
     process = ProcessPoolExecutor(1, context, _start, (dict(os.environ),))
     future = process.submit(function, *arguments)
     children = list(process._processes.values())
