@@ -59,3 +59,18 @@ def endless(network, batches, values=({"error": 1.0},)):
 
 def needy(width, **more):
     return nn.Linear(width, 1)
+
+
+def autoencoder(input_shape):
+    size = int(np.prod(input_shape))
+    return nn.Sequential(nn.Flatten(), nn.Linear(size, 4), nn.Linear(4, size))
+
+
+def reconstruct(network, batches):
+    optimiser = torch.optim.Adam(network.parameters())
+    while True:
+        for inputs, _ in batches:
+            optimiser.zero_grad()
+            (error := (network(inputs) - inputs.flatten(1)).square().mean()).backward()
+            optimiser.step()
+        yield {"error": error}

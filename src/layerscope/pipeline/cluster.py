@@ -31,6 +31,7 @@ from layerscope.pipeline.store import Store
 from layerscope.pipeline.workers import PROGRESS, train_reporting
 
 CONNECT_SECONDS, POLL_SECONDS = 8, 1
+MOST_BYTES_SHIPPED = 2**30  # of data that can be read row by row
 # Trials in one process would draw from one random generator.
 ONE_TRIAL_AT_A_TIME = threading.Lock()
 
@@ -82,7 +83,12 @@ class ClusterWorkers:
         return self.shipped[key]
 
     def _ship_data(self, job: Job) -> Any:
-        return self._ship(digest(job.data.content_hash, bool(job.origin)), job.load)
+        def load() -> bytes | Path:
+            job.data.source()  # It raises if the file is damaged.
+            is_large = job.data.is_packed and job.data.path.stat().st_size > MOST_BYTES_SHIPPED
+            return job.data.path if is_large else job.data.path.read_bytes()
+
+        return self._ship(digest(job.data.content_hash, self.topic), load)
 
     def _ship_code(self, job: Job) -> Any:
         """Send the project's files that the user's code imports and reads, and any `weights`."""
@@ -121,7 +127,7 @@ def _is_inside(name: str) -> bool:
 
 def _train(
     job: Job,
-    data: Any,
+    shipped: bytes | Path,
     code: tuple[Path, dict[str, bytes]],
     versions: dict[str, int],
     device: str,
@@ -140,6 +146,7 @@ def _train(
     work = store.work(fingerprint)
 
     def write(result: Path) -> None:
+        data = _data_file(job, shipped, work)
         train = partial(train_reporting, result, work, job, data, device, threads)
         if job.origin:
             # Dask marks its workers as daemons, which Python lets start no process. Ours end
@@ -162,8 +169,20 @@ def _train(
     return files
 
 
+def _data_file(job: Job, shipped: bytes | Path, work: Path) -> Path:
+    if isinstance(shipped, bytes):
+        write_file(copy := work / f"data{job.data.path.suffix}", shipped)
+        return copy
+    if not shipped.is_file():
+        raise LayerscopeError(
+            f"{job.data.key} is too large to send. The Dask worker {get_worker().name} needs the "
+            "project's folder on a shared disk, at the same path."
+        )
+    return shipped
+
+
 def _folder_with_code(
-    job: Job, data: Any, device: str, copy: Path, project: Path, files: dict[str, bytes]
+    job: Job, data: Path, device: str, copy: Path, project: Path, files: dict[str, bytes]
 ) -> Path:
     """Return a folder where the user's code makes the network that it makes for the driver."""
     copy.mkdir(exist_ok=True)

@@ -27,7 +27,7 @@ from layerscope.files import (
 from layerscope.options import CAPTURE, Options
 from layerscope.pipeline import models
 from layerscope.pipeline.fingerprints import version_key
-from layerscope.pipeline.isolation import isolated
+from layerscope.pipeline.isolation import isolated, library_of
 from layerscope.pipeline.origins import Origin, as_users_errors, changed_files, check_unchanged
 from layerscope.pipeline.outcomes import machine, read_outcome, write_failure
 from layerscope.pipeline.prepared import read_prepared
@@ -119,7 +119,8 @@ def _of_network(trial: Trial, stored: str, options: Options, is_sample: bool, re
         return _capture(trial, weights, options, is_sample, result)
     check_unchanged(read_outcome(trial))
     try:
-        isolated(_capture_users, trial, weights, options, is_sample, result)
+        preload = library_of(trial.params["model"])
+        isolated(_capture_users, trial, weights, options, is_sample, result, preload=preload)
     except LayerscopeError as error:
         write_failure(result, str(error))
     return check_unchanged(read_outcome(trial))
@@ -131,7 +132,8 @@ def _capture(trial: Trial, weights: Path, options: Options, is_sample: bool, res
 
     study, provenance = STUDIES[trial.study], _start(options.device)
     model, source = study.read(weights), analysed(trial)
-    source = source.sampled(options.max_rows, options.seed) if is_sample else source
+    options = options if is_sample else replace(options, max_rows=None)
+    source = source.sampled(options.max_rows, options.seed)
     captured = source_features(
         model, source, replace(study.captured_with(options, model), verbose=False)
     )

@@ -25,6 +25,14 @@ FOR_TRAINING = (
 )
 
 
+LIBRARIES = {"hf": "transformers.modeling_utils", "timm": "timm", "torchvision": "torchvision"}
+
+
+def library_of(model: str) -> list[str]:
+    """Return what to preload for a model, since each of these takes seconds to import."""
+    return [module for prefix, module in LIBRARIES.items() if model.startswith(f"{prefix}:")]
+
+
 class KilledError(ModelError):
     pass
 
@@ -32,7 +40,7 @@ class KilledError(ModelError):
 def isolated(
     function: Callable[..., Result], *arguments: Any, preload: Sequence[str] = ()
 ) -> Result:
-    """`preload` names further modules to import once for all such processes."""
+    """`preload` names modules to import once for all such processes. Only its first use counts."""
     # The server imports torch once for all models. Only on Linux is it safe to fork after that.
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     context.set_forkserver_preload([*PRELOADED, *preload])

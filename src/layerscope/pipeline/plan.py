@@ -3,18 +3,20 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from layerscope.datasets.image_set import ImageSet
 from layerscope.errors import LayerscopeError
 from layerscope.files import digest
 from layerscope.pipeline.fingerprints import version_key
 from layerscope.pipeline.origins import Origin
-from layerscope.pipeline.prepared import Prepared
+from layerscope.pipeline.prepared import Prepared, source_at
 from layerscope.pipeline.schema import Sweep
 from layerscope.privacy import without_folders
 from layerscope.runs import Trial
 from layerscope.studies import STUDIES
-from layerscope.studies.custom.study import CUSTOM
+from layerscope.studies.custom.study import CUSTOM, CustomSettings
 from layerscope.studies.settings import Settings
 
 Rivals = tuple[tuple[float, ...], ...]
@@ -33,8 +35,11 @@ class Job:
     stored: dict[str, Any] | None = None
     replayed_to: int = 0
 
-    def load(self) -> Any:
-        return self.data.source() if self.trial.study == CUSTOM else self.data.load()
+    def load(self, copy: Path | None = None) -> Any:
+        """A worker on another machine has a `copy` of the data's file."""
+        if self.trial.study == CUSTOM:
+            return source_at(copy) if copy else self.data.source()
+        return ImageSet.load(copy) if copy else self.data.load()
 
     @property
     def versions(self) -> dict[str, int]:
@@ -43,6 +48,8 @@ class Job:
 
 def filled(sweep: str, cell: Settings, data: Prepared) -> Settings:
     try:
+        if data.is_packed and not isinstance(cell, CustomSettings):
+            raise ValueError("images of one `size` that have classes and fit in memory")
         return cell.on(data)
     except ValueError as need:
         raise LayerscopeError(f"{sweep}.data: {data.key} does not have {need}.") from None

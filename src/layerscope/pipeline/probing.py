@@ -14,6 +14,7 @@ from safetensors.numpy import load, save
 from layerscope.console import say
 from layerscope.csv_files import as_csv
 from layerscope.datasets.catalogue import BUILT_IN
+from layerscope.datasets.token_origins import following_tokens
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import read_features
 from layerscope.files import (
@@ -124,7 +125,7 @@ class ProbeJob:
         features = (read_features(stored / file) for file in self.parts)
         is_own = self.own_probes.keys() & set(self.names)
         with as_users_errors("A probe") if is_own else nullcontext():
-            profile = profile_of(features, origins, self.options, known)
+            profile = profile_of(following_tokens(features, origins), origins, self.options, known)
         for keys, measured in zip(self.parts.values(), known, strict=True):
             for at, found in measured.items():
                 store.make(keys[at], partial(_write_part, found))

@@ -12,7 +12,7 @@ from layerscope.console import say
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.files import digest, read_if_whole
 from layerscope.options import Options
-from layerscope.pipeline.isolation import FOR_TRAINING, isolated
+from layerscope.pipeline.isolation import FOR_TRAINING, isolated, library_of
 from layerscope.pipeline.origins import (
     Origin,
     Tried,
@@ -26,7 +26,7 @@ from layerscope.pipeline.origins import (
 )
 from layerscope.pipeline.paths import INDEX, RESULTS, users_path
 from layerscope.pipeline.plan import filled
-from layerscope.pipeline.prepared import Prepared, prepare, read_prepared
+from layerscope.pipeline.prepared import Prepared, prepare, read_prepared, source_at
 from layerscope.pipeline.schema import Params, Sweep
 from layerscope.pipeline.watching import watching
 from layerscope.studies.custom.study import CUSTOM, CustomSettings
@@ -83,7 +83,7 @@ class Rehearsals:
         key = digest(cell.model, cell.weights, cell.train, cell.arguments, data.content_hash)
 
         def tried_in(folder: Path) -> Tried:
-            return rehearsed(folder, settings, data, options.device, options)
+            return rehearsed(folder, settings, data.path, options.device, options)
 
         if (sweep, key) not in self.done and key in self.checked:
             self.done[sweep, key] = Tried(self.checked[key], None)
@@ -95,11 +95,12 @@ class Rehearsals:
 
 
 def rehearsed(
-    folder: Path, settings: Any, data: Any, device: str, options: Options | None = None
+    folder: Path, settings: Any, data: Path, device: str, options: Options | None = None
 ) -> Tried:
-    """`data` is a Prepared or a Source. With `options`, the layers are captured too."""
+    """With `options`, the layers are captured too."""
+    preload = [*FOR_TRAINING, *library_of(settings.model)]
     try:
-        return isolated(_rehearse, folder, settings, data, device, options, preload=FOR_TRAINING)
+        return isolated(_rehearse, folder, settings, data, device, options, preload=preload)
     except ModelError as error:
         return Tried({"read": {}, "elsewhere": []}, error)
 
@@ -109,7 +110,7 @@ class _RehearsedError(Exception):
 
 
 def _rehearse(
-    folder: Path, settings: CustomSettings, data: Any, device: str, options: Options | None
+    folder: Path, settings: CustomSettings, data: Path, device: str, options: Options | None
 ) -> Tried:
     from layerscope.capture.sources import source_features
     from layerscope.devices import torch_device
@@ -121,7 +122,7 @@ def _rehearse(
         if outcome.curves:
             raise _RehearsedError
 
-    source, target = data.source() if isinstance(data, Prepared) else data, torch_device(device)
+    source, target = source_at(data), torch_device(device)
     os.chdir(folder)
     origin: Origin = {}
     failure = None
@@ -138,7 +139,11 @@ def _rehearse(
                 )
                 if options:
                     few = replace(options, verbose=False, baseline=False)
-                    list(source_features(training.model, source.sampled(ROWS, 0), few))
+                    cut: Any = {
+                        name: replace(split, rows=split.rows[:ROWS])
+                        for name, split in source.splits.items()
+                    }
+                    list(source_features(training.model, replace(source, **cut), few))
                 with suppress(_RehearsedError):
                     training.run(Workplace(target, Path(work), on_epoch=stop_after_an_epoch))
         except LayerscopeError as error:

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 
 from layerscope.console import say
@@ -10,12 +11,14 @@ from layerscope.datasets.folders import is_hidden
 from layerscope.errors import LayerscopeError
 from layerscope.outputs import REPORT_FILES, check_replaceable
 from layerscope.pipeline.paths import PREPARED, REPORTS, RESULTS, STAMPS, root, state, users_path
+from layerscope.pipeline.prepared import files_named_in
 from layerscope.pipeline.schema import Params
 
 # DVC deletes these before the `report` stage runs.
 EMPTIED = (REPORTS / "figures", REPORTS / "plots")
 # DVC makes these match its lock file at every `dvc pull` or `dvc checkout`.
 OWNED = (PREPARED, STAMPS, *(RESULTS / name for name in ("sweep", "train", "features", "probes")))
+FOLDERS_NAMED = 2  # such as data/clips, in a rule for git
 WEIGHT_SUFFIXES = (".bin", ".ckpt", ".h5", ".npy", ".npz", ".pkl", ".pt", ".pth", ".safetensors")
 
 
@@ -56,15 +59,27 @@ def keep_out_of_git(params: Params, read_by_models: list[str]) -> None:
     """Have git ignore the user's data and weights, unless they have added them on purpose."""
     checkpoints = [file for file in read_by_models if file.endswith(WEIGHT_SUFFIXES)]
     paths = map(users_path, [*(path for _, path in _data_and_weights(params)), *checkpoints])
-    for path in (path.parent.resolve() / path.name for path in paths if shutil.which("git")):
-        if not path.is_relative_to(root()):
-            continue
-        name = path.relative_to(root()).as_posix()
+    named = (file for entry in params.used_data().values() for file in files_named_in(entry))
+    rules = {_escaped(name): name for name in _inside(paths)}
+    # One rule covers the images or recordings of a folder, and leaves its other files alone.
+    for name in _inside({(file.parent, file.suffix): file for file in named}.values()):
+        folder, ending = name.rpartition("/")[0], _escaped(Path(name).suffix)
+        top = "/".join(folder.split("/")[:FOLDERS_NAMED])
+        rules[f"{_escaped(top)}/**/*{ending}" if top else f"*{ending}"] = name
+    for rule, name in rules.items() if shutil.which("git") else ():
         if _git_lists(name, "--others", "--exclude-standard") and not _git_lists(name, "--cached"):
-            pattern = re.sub(r"[\\*?\[ ]", r"\\\g<0>", name)
-            with (root() / ".gitignore").open("a", encoding="utf-8") as rules:
-                rules.write(f"\n/{pattern}\n")
-            say(f"Added {name} to .gitignore. `dvc add` can version it.")
+            with (root() / ".gitignore").open("a", encoding="utf-8") as file:
+                file.write(f"\n/{rule}\n")
+            say(f"Added {rule} to .gitignore. `dvc add` can version it.")
+
+
+def _inside(paths: Iterable[Path]) -> list[str]:
+    real = (path.parent.resolve() / path.name for path in paths)
+    return [path.relative_to(root()).as_posix() for path in real if path.is_relative_to(root())]
+
+
+def _escaped(name: str) -> str:
+    return re.sub(r"[\\*?\[ ]", r"\\\g<0>", name)
 
 
 def _git_lists(name: str, *options: str) -> bool:

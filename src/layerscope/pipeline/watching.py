@@ -35,6 +35,12 @@ def watching(*specs: str) -> Iterator[set[Path]]:
     yield files
     written = {path for path, flags in opened if flags & (os.O_WRONLY | os.O_RDWR)}
     files |= set(filter(is_users, {path for path, _ in opened} - written))
+    # Tokenizers and safetensors open their files outside Python, so a model's folder counts whole.
+    folders = {Path(s[3:]).expanduser().absolute() for s in specs if s.startswith("hf:")}
+    folders |= {path.parent for path in files if path.name == "tokenizer_config.json"}
+    for folder in folders:
+        names = "tokenizer*" if folder == Path.cwd() else "[!.]*"
+        files |= set(filter(is_users, folder.glob(names)))
     for name, module in list(sys.modules.items()):
         if isinstance(file := getattr(module, "__dict__", {}).get("__file__"), str):
             path = Path(file).absolute()

@@ -13,7 +13,14 @@ import psutil
 
 from layerscope.files import read_json, remove, write_json
 from layerscope.numerics.backend import thread_limit
-from layerscope.pipeline.isolation import FOR_TRAINING, KILLED, KilledError, follow_parent, isolated
+from layerscope.pipeline.isolation import (
+    FOR_TRAINING,
+    KILLED,
+    KilledError,
+    follow_parent,
+    isolated,
+    library_of,
+)
 from layerscope.pipeline.outcomes import write_failure
 from layerscope.pipeline.plan import Job
 from layerscope.pipeline.schema import Compute
@@ -75,7 +82,8 @@ class LocalWorkers:
                     arguments = self.store, job, self.device, self.threads
                     # The user's code gets a new process, where no earlier trial has left traces.
                     if job.origin:
-                        return isolated(_train, number, *arguments, preload=FOR_TRAINING)
+                        preload = [*FOR_TRAINING, *library_of(job.trial.params["model"])]
+                        return isolated(_train, number, *arguments, preload=preload)
                     return process.submit(_train, number, *arguments).result()
                 except (BrokenProcessPool, KilledError):
                     if self.closed:
@@ -99,12 +107,12 @@ def _train(number: int, store: Store, job: Job, device: str, threads: int) -> No
         torch.cuda.set_device(number % torch.cuda.device_count())
     work = store.work(job.trial.fingerprint)
     store_trial(
-        store, job, lambda result: train_reporting(result, work, job, job.load(), device, threads)
+        store, job, lambda result: train_reporting(result, work, job, None, device, threads)
     )
 
 
 def train_reporting(
-    result: Path, work: Path, job: Job, data: Any, device: str, threads: int | None
+    result: Path, work: Path, job: Job, data: Path | None, device: str, threads: int | None
 ) -> None:
     """Train, and keep a file in `work` that says how far it has come."""
     from layerscope.pipeline.training import train_into
@@ -115,4 +123,4 @@ def train_reporting(
             write_json(work / PROGRESS, {"share": share, "curves": curves})
 
     report(0, {})
-    train_into(result, work, job, data, device, threads, report)
+    train_into(result, work, job, job.load(data), device, threads, report)

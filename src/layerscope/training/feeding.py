@@ -1,21 +1,22 @@
 """Batches of any data for any network: from the device if they fit there, or else from files."""
 
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import psutil
 import torch
+from psutil import virtual_memory
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from layerscope.capture.batches import map_leaves, to_device
+from layerscope.capture.batches import Batch, map_leaves, to_device
 from layerscope.capture.loading import LoadedModel
 from layerscope.capture.reading import Reader
+from layerscope.datasets.columns import IMAGES
 from layerscope.datasets.source import Source, Split
+from layerscope.datasets.sources import check_size
+from layerscope.errors import LayerscopeError
 from layerscope.training.batches import Examples, OnDevice
 
 # Copying data to the device takes twice their size for a moment.
@@ -48,21 +49,28 @@ class Batches:
         if held := self._held:
             batches = (self._taken(held, each) for each in places)
         else:
-            batches = (self._moved(*batch) for batch in self._read(places))
+            parts = [self.rows[each.numpy()] for each in places]
+            batches = (self._moved(batch) for batch in self._reader.batches(self.split, parts))
         for inputs, labels in batches:
             yield map_leaves(inputs, self._laid_out), labels
 
     @cached_property
+    def _reader(self) -> Reader:
+        return Reader(self.model, self.source)
+
+    @cached_property
     def _held(self) -> OnDevice | None:
-        inputs, on_gpu = self.split.inputs, self.device.type == "cuda"
-        if self.model.preprocess or inputs.dtype.kind not in "uf":
+        split, rows, on_gpu = self.split, self.rows, self.device.type == "cuda"
+        if self.model.preprocess or split.kind != IMAGES or not self.source.target or not len(rows):
             return None
-        free = (
-            torch.cuda.mem_get_info(self.device)[0] if on_gpu else psutil.virtual_memory().available
-        )
-        if inputs[0].nbytes * len(self.rows) > SHARE_OF_MEMORY * free:
+        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else virtual_memory().available
+        if (first := split.pixels(rows[0])).nbytes * len(rows) > SHARE_OF_MEMORY * free:
             return None
-        return OnDevice.on(self.device, inputs[self.rows], self.split.labels[self.rows])
+        images = np.empty((len(rows), *first.shape), first.dtype)
+        for place, row in enumerate(rows):
+            check_size(split.inputs[row], (pixels := split.pixels(row)).shape, first.shape)
+            images[place] = pixels
+        return OnDevice.on(self.device, images, split.labels[rows])
 
     def _taken(self, data: OnDevice, places: Tensor) -> Examples:
         if not self.augment:
@@ -70,36 +78,14 @@ class Batches:
         mirrored = torch.rand(len(places), device=self.device) < 0.5
         return data.take_shifted(places, mirrored & self.source.flips)
 
-    def _read(self, places: tuple[Tensor, ...]) -> DataLoader:
-        # On a CPU, the cores that would read ahead are busy with the network.
-        reads_ahead = self.device.type != "cpu" and sys.platform == "linux"
-        workers = min(8, torch.get_num_threads() - 1) if reads_ahead else 0
-        return DataLoader(
-            [self.rows[each.numpy()] for each in places],  # type: ignore[arg-type]
-            batch_size=None,
-            collate_fn=partial(self._batch, self._reader),
-            num_workers=workers,
-            multiprocessing_context="fork" if workers else None,
-            pin_memory=reads_ahead,
-            # Otherwise it would draw its workers' seed from the generator that dropout uses.
-            generator=torch.Generator().manual_seed(torch.initial_seed() + int(places[0][0])),
-        )
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return Reader(self.model, self.source)
-
-    def _batch(self, reader: Reader, rows: Any) -> Any:
-        return reader.batch(self.split, rows)[:2]
-
-    def _moved(self, inputs: Any, labels: Any) -> Examples:
-        inputs, labels = (
-            to_device(inputs, self.device, None),
-            torch.as_tensor(labels).to(self.device),
-        )
-        if not self.augment:
-            return inputs, labels
-        return self._taken(OnDevice(inputs, labels), torch.arange(len(labels), device=self.device))
+    def _moved(self, batch: Batch) -> Any:
+        inputs, places = to_device(batch.inputs, self.device, None), torch.arange(batch.rows)
+        if self.augment:
+            if not isinstance(inputs, Tensor):
+                raise LayerscopeError("`augment` needs a network that takes one tensor of images.")
+            inputs, _ = self._taken(OnDevice(inputs, rows := places.to(self.device)), rows)
+        has_labels = batch.labels is not None
+        return inputs, torch.as_tensor(batch.labels, device=self.device) if has_labels else None
 
     def _laid_out(self, value: Any) -> Any:
         # With one channel, `contiguous` finds both layouts satisfied and changes nothing.

@@ -9,6 +9,7 @@ from typing import Any
 
 from torch import nn
 
+from layerscope.capture.hub import local
 from layerscope.capture.state import seeded
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.importing import import_callable
@@ -28,7 +29,7 @@ def users_function(spec: str) -> Function:
         raise LayerscopeError(f"{spec!r} should be module:function, such as nets:build.")
     # Whatever the module draws as it is imported is then the same in every trial.
     with seeded(0):
-        function = import_callable(spec, "function")
+        function = import_callable(local(spec), "function")
     if isinstance(function, nn.Module):
         raise LayerscopeError(f"{spec} is a network. Name the function or class that builds one.")
     return function

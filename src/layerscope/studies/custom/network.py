@@ -1,6 +1,5 @@
 """Building the user's network, and building it again from its stored weights."""
 
-import os
 from collections.abc import MutableMapping
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from layerscope.capture.loading import LoadedModel, load_model, read_weights
+from layerscope.capture.loading import LoadedModel, _load_state, load_model, read_weights
 from layerscope.capture.state import seeded
 from layerscope.datasets.columns import IMAGES
 from layerscope.datasets.source import TOKENS, Source
@@ -17,6 +16,8 @@ from layerscope.errors import LayerscopeError
 from layerscope.studies.custom.arguments import Functions, users_function
 from layerscope.studies.custom.study import HUBS
 from layerscope.training.weights import Blueprint, read_blueprint
+
+AT_HOME = f"{Path.home()}/", f"hf:{Path.home()}/"
 
 
 def about_data(source: Source) -> dict[str, Any]:
@@ -30,8 +31,8 @@ def blueprint_of(functions: Functions, source: Source, rows: np.ndarray) -> Blue
     spec = functions.settings.model
     blueprint = {
         "family": "custom",
-        # The file is shared, and an absolute path says who its author is.
-        "model": os.path.relpath(spec) if Path(spec).is_absolute() else spec,
+        # The file is shared, and the home folder says who its author is.
+        "model": spec.replace(f"{Path.home()}/", "~/", 1) if spec.startswith(AT_HOME) else spec,
         "keywords": functions.keywords(functions.build, about_data(source)),
         "classes": len(source.classes),
     }
@@ -57,7 +58,9 @@ def build_model(blueprint: Blueprint, weights: Path | None = None) -> LoadedMode
                 "torch.nn.Module, or one and its preprocessing."
             )
         if weights:
-            model.network.load_state_dict(read_weights(weights))
+            _load_state(
+                model.network, read_weights(weights), False, f"{weights} does not fit {spec}"
+            )
     if "units" in blueprint:
         model.network.register_forward_hook(partial(_in_units, **blueprint["units"]))
     return model

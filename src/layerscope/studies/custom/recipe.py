@@ -100,7 +100,7 @@ class Training:
         self.validation = batches(source.train, held_out)
         self.test = batches(source.test, source.test.rows)
         spread = self.blueprint.get("units", {}).get("spread", 1.0)
-        score = SCORE_OF_TARGET[str(source.target)]
+        score = SCORE_OF_TARGET.get(str(source.target), "")
         objective, direction = settings.judged_by()
         is_scored = len(held_out) and not settings.has_own_objective
         self.task = Task(
@@ -143,7 +143,7 @@ class Training:
         for self.bfloat16, layout in product(precisions, layouts):
             self._lay_out(layout)
             # If the plainest way fails too, training raises that error.
-            with suppress(RuntimeError, TypeError):
+            with suppress(Exception):
                 inputs, labels = next(iter(self.train))
                 with torch.autocast(self.device.type, torch.bfloat16, self.bfloat16):
                     outputs = outputs_of(self.network.train(), inputs)

@@ -72,12 +72,15 @@ class CustomSettings(Settings):
         return self.objective not in (None, *OBJECTIVES)
 
     def on(self, data: Sized) -> Self:
-        usual = f"validation_{SCORE_OF_TARGET[getattr(data, 'target', 'classes')]}"
+        target = getattr(data, "target", "classes")  # An ImageSet always has classes.
+        if not target and not self.has_own_objective:
+            raise ValueError("labels, which it needs unless your own loop yields the `objective`")
+        usual = f"validation_{SCORE_OF_TARGET.get(target)}"
         objective = self.objective or usual
         if not self.has_own_objective and objective not in (usual, "validation_loss"):
             raise ValueError(f"labels that {objective} can score. Its score is {usual}")
         if self.augment and len(data.shape) != 3:
-            raise ValueError("images of one size, which `augment` needs")
+            raise ValueError("images, which `augment` needs")
         is_cost = "loss" in objective or "error" in objective
         is_pretrained = self.weights or self.model.startswith(HUBS)
         filled = {
