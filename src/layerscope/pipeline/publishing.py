@@ -18,6 +18,7 @@ from layerscope.studies import STUDIES
 from layerscope.tracking import layout
 from layerscope.tracking.client import tracking_errors
 from layerscope.tracking.ledger import Ledger, Probed, content_of, is_deleted
+from layerscope.tracking.lineage import describe_sweep, name_data
 from layerscope.tracking.optuna_view import OptunaPlan
 from layerscope.tracking.reading import read_runs
 from layerscope.tracking.views import Views
@@ -53,14 +54,14 @@ def track_results(params: Params) -> None:
                 context = {"notes": data.notes, "params": settings, "searched": trial.searched}
                 views.ledger.tag(tracked, {layout.CONTEXT: json.dumps(context)})
                 if md5 := hashes[trial.data]:
-                    path = f"{PREPARED.as_posix()}/{data.key}.safetensors"
-                    views.ledger.name_data(tracked, data.name, path, md5)
+                    path = f"{PREPARED.as_posix()}/{data.key}{data.path.suffix}"
+                    name_data(views.ledger, tracked, data.name, path, md5)
                 views.ledger.supersede(views.ledger.runs[trial.key], tracked)
                 listed.append(content_of(tracked))
                 by_parent[trial.group_key].append(tracked)
             advance(1)
     for key, children in by_parent.items():
-        views.ledger.describe_sweep(key, children)
+        describe_sweep(views.ledger, key, children)
     for name, plan in plans.items():
         if plan.name in views.studies:
             views.studies[plan.name].mark_as_current(name)

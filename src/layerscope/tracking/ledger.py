@@ -1,6 +1,5 @@
 """MLflow as a view of the result files: whatever is missing gets logged, and nothing twice."""
 
-import json
 import os
 import posixpath
 import socket
@@ -9,22 +8,21 @@ from pathlib import Path
 from typing import Any, Literal
 
 import psutil
-from mlflow.entities import Dataset, DatasetInput, InputTag, LifecycleStage, ViewType
+from mlflow.entities import LifecycleStage, ViewType
 from mlflow.entities import Run as Tracked
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.utils.mlflow_tags import MLFLOW_DATASET_CONTEXT, MLFLOW_RUN_NAME
+from mlflow.utils.mlflow_tags import MLFLOW_RUN_NAME
 
 from layerscope.errors import LayerscopeError
 from layerscope.files import FAILURE, OUTCOME, PROVENANCE, WEIGHTS, digest, file_digest, read_json
 from layerscope.history import EPOCHS, read_history
 from layerscope.outputs import PROFILE_FILES, listed_pictures
 from layerscope.profile import Profile
-from layerscope.reports.objectives import Objective
 from layerscope.runs import OWN_MODEL, Run, Trial
 from layerscope.tracking import layout
 from layerscope.tracking.client import connect, experiment_id
 from layerscope.tracking.location import page_of, tracking_uri
-from layerscope.tracking.notes import note_tags, plain, profile_note, sweep_note
+from layerscope.tracking.notes import note_tags, plain, profile_note
 from layerscope.tracking.reading import described_run, search
 from layerscope.tracking.writing import Point, is_local, log, log_results, summary_tags
 
@@ -86,7 +84,7 @@ class Ledger:
             self.tag(tracked, {layout.REPORT: content})
         if not is_deleted(tracked):
             address = run_page(tracked, f"/artifacts/{page.name}")
-            self._note(tracked, f"Open [{page.name}]({address}).")
+            self.note(tracked, f"Open [{page.name}]({address}).")
             reports = [r for key, runs in self.runs.items() if key[:7] == "report-" for r in runs]
             self.supersede(reports, tracked)
 
@@ -101,32 +99,7 @@ class Ledger:
                 name += "" if is_current else layout.SUPERSEDED
                 self.tag(tracked, {layout.SUPERSEDED_BY: by, MLFLOW_RUN_NAME: name})
 
-    def name_data(self, tracked: Tracked, name: str, path: str, md5: str) -> None:
-        """Give the run its data set as an input."""
-        if not (tracked.inputs and tracked.inputs.dataset_inputs):
-            dataset = Dataset(name, md5, "local", json.dumps({"uri": path}))
-            used = DatasetInput(dataset, [InputTag(MLFLOW_DATASET_CONTEXT, "training")])
-            self.client.log_inputs(tracked.info.run_id, [used])
-
-    def describe_sweep(self, key: str, trials: list[Tracked]) -> None:
-        """Give the parent run with this key its trials' settings and their winner."""
-        if not self.runs[key] or is_deleted(parent := self.runs[key][0]):
-            return
-        runs = list(map(described_run, trials))
-        links = {run.name: run_page(tracked) for run, tracked in zip(runs, trials, strict=True)}
-        study = trials[0].data.tags.get("optuna.study")
-        self._note(parent, sweep_note(runs, links, study))
-        self.tag(parent, {"optuna.study": study} if study else {})
-        objective = Objective.of(runs[0])
-        for best in objective.ranked(runs)[:1] if study else ():
-            self.tag(parent, {"best_trial": best.name})
-            for score in (objective, objective.on_test_rows):
-                name = f"best_{score.key}"
-                if score.finished([best]) and parent.data.metrics.get(name) != score.value(best):
-                    self.client.log_metric(parent.info.run_id, name, score.value(best))
-                    parent.data.metrics[name] = score.value(best)
-
-    def _note(self, tracked: Tracked, note: str) -> None:
+    def note(self, tracked: Tracked, note: str) -> None:
         self.tag(tracked, note_tags(tracked.data.tags, note))
 
     def _holder(self, key: str, name: str) -> Tracked:
@@ -280,7 +253,7 @@ class Ledger:
             # MLflow shows a commit only beside the name of a source.
             provenance |= {"mlflow.source.git.commit": commit, "mlflow.source.name": "dvc.yaml"}
         if run.reason:
-            self._note(tracked, plain(run.reason))
+            self.note(tracked, plain(run.reason))
         if "traceback" in outcome:
             self.client.log_text(info.run_id, outcome["traceback"], "traceback.txt")
         points = [(key, 0, value) for key, value in scores.items() if key not in outcome["curves"]]
@@ -299,7 +272,7 @@ class Ledger:
         if not images:
             files["samples.csv"] = profile.files()["samples.csv"]
         log_results(self.client, tracked.info, run, files)
-        self._note(tracked, profile_note(profile))
+        self.note(tracked, profile_note(profile))
         self.tag(tracked, {f"probes.{name}": v for name, v in profile.provenance.items()})
 
 
