@@ -20,6 +20,7 @@ lint: | $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+	npx --yes @biomejs/biome@2.6.12 ci
 
 # Runs the bare wheel with the lowest versions that it allows.
 lowest: | $(UV)

@@ -59,5 +59,10 @@ class Metric:
         direction = {True: "Higher is better.", False: "Lower is better.", None: ""}
         return f"{self.reading} {direction[self.higher_is_better]}".strip()
 
+    @property
+    def meaning(self) -> str:
+        """Its title and explanation, for wherever its short heading stands."""
+        return f"{self.title[:1].upper()}{self.title[1:]}. {self.explanation}".strip()
+
     def text(self, value: float) -> str:
         return format(value, self.format) if math.isfinite(value) else ""

@@ -30,14 +30,14 @@ TEXT_COLUMNS = [
     *SOURCE_COLUMNS,
 ]
 # Whole numbers that may be missing. As floats, they could not index the user's data.
-COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index"]
+COUNT_COLUMNS = ["boundary_layers", "prediction_depth", "neighbour_index", "map_row"]
 COLUMN_TYPES = dict.fromkeys(TEXT_COLUMNS, object) | dict.fromkeys(COUNT_COLUMNS, "Int64")
 COLUMN_TYPES |= dict.fromkeys(["x", "value", "neighbour_distance", "label_doubt"], float)
 DESCRIBED = ("classes", "layers", "widths", "train_rows", "test_rows", "undefined", "notes")
 LATER = ("name", "params", "target", "class_values")  # than format 1
 ARRAYS = "arrays.safetensors"
 # Whatever shows the user's data is listed among the pictures, which a server gets only on request.
-TEXTS = "thumbnails/all/texts.json"
+TEXTS, SHEET = "thumbnails/all/texts.json", "thumbnails/all/sheet.jpg"
 
 
 @dataclass(repr=False, eq=False)
@@ -62,7 +62,7 @@ class Profile:
     target: str | None = "classes"  # or "multilabel" or "values", whose columns `classes` names
     class_values: list[Any] = field(default_factory=list)  # `classes`, in the labels' own type
     evidence: Evidence | None = None
-    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # the fitted probes, and the terms
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)  # fitted probes, terms and maps
     metrics: list[Metric] = field(default_factory=list)
     undefined: dict[str, dict[str, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
@@ -71,6 +71,7 @@ class Profile:
     untrained: "Profile | None" = None  # the same model, with untrained weights
     thumbnails: dict[str, bytes] = field(default_factory=dict)  # PNG files, keyed like "train/17"
     texts: dict[str, str] = field(default_factory=dict)  # likewise, for rows that are texts
+    sheet: bytes = b""  # a JPEG file with the image of each row on the map, in a square grid
     # Device, back end, seconds and peak GPU memory. It varies by machine, so it has its own file.
     provenance: dict[str, Any] = field(default_factory=dict)
 
@@ -117,11 +118,7 @@ class Profile:
 
         if layer is None and (layer := self.best_layer) is None:
             raise LayerscopeError("No layer is clearly better than chance. Name the one to use.")
-        if layer not in self.layers:
-            raise LayerscopeError(
-                f"There is no layer {layer!r}. {did_you_mean(str(layer), self.layers)}"
-            )
-        place = self.layers.index(layer)
+        place = self._place(layer)
         kept = {
             name.rpartition("/")[2]: v
             for name, v in self.arrays.items()
@@ -132,6 +129,25 @@ class Profile:
                 "This profile holds no fitted linear probe. Run the probe `linear`."
             )
         return estimator(kept, str(self.target), self.class_values, self.values("linear_c")[place])
+
+    def map(self, layer: str) -> pd.DataFrame:
+        """Return the rows of `samples` that are on the map, with their `x` and `y` at a layer."""
+        if "map/points" not in self.arrays:
+            raise LayerscopeError("This profile holds no maps. They need 30 rows, and maps=True.")
+        x, y = self.arrays["map/points"][self._place(layer)].T
+        return self.mapped_samples().assign(x=x, y=y)
+
+    def mapped_samples(self) -> pd.DataFrame:
+        if "map_row" not in self.samples:
+            return self.samples[:0]
+        return self.samples.dropna(subset="map_row").sort_values("map_row", ignore_index=True)
+
+    def _place(self, layer: str) -> int:
+        if layer not in self.layers:
+            raise LayerscopeError(
+                f"There is no layer {layer!r}. {did_you_mean(str(layer), self.layers)}"
+            )
+        return self.layers.index(layer)
 
     def curve(self, metric: str, x: float | None = None) -> pd.Series:
         """Return one metric by layer, as in `profile.curve("linear_accuracy").plot()`."""
@@ -173,7 +189,7 @@ class Profile:
         samples, named = self.samples, [name for name in SOURCE_COLUMNS if name in self.samples]
         if not with_images:
             nameless = samples.assign(**dict.fromkeys(named))
-            return replace(self, samples=nameless, thumbnails={}, texts={})
+            return replace(self, samples=nameless, thumbnails={}, texts={}, sheet=b"")
         paths = relative_names(path for name in named for path in samples[name].dropna())
         short = {name: [paths.get(path, path) for path in samples[name]] for name in named}
         return replace(self, samples=samples.assign(**short)) if paths else self
@@ -181,6 +197,7 @@ class Profile:
     def files(self) -> dict[str, bytes]:
         pictures = {f"thumbnails/{key}.png": png for key, png in self.thumbnails.items()}
         pictures |= {TEXTS: as_json({"texts": self.texts})} if self.texts else {}
+        pictures |= {SHEET: self.sheet} if self.sheet else {}
         described = {name: getattr(self, name) for name in (*DESCRIBED, *LATER)}
         arrays = dict(self.arrays)
         for key, each in (("evidence", self), ("untrained_evidence", self.untrained)):
@@ -261,6 +278,8 @@ class Profile:
                 continue
             if name == TEXTS:
                 profile.texts = read_json(path)["texts"]
+            elif name == SHEET:
+                profile.sheet = path.read_bytes()
             else:
                 profile.thumbnails[f"{path.parent.name}/{path.stem}"] = path.read_bytes()
         return profile

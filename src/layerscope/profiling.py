@@ -1,14 +1,22 @@
 """From features to a profile. Python, the command and the pipeline all come through here."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from layerscope.datasets.origins import Origin, texts, thumbnails, trace_samples, with_neighbours
+from layerscope.datasets.origins import (
+    Origin,
+    rows_of,
+    sheet,
+    texts,
+    thumbnails,
+    trace_samples,
+    with_neighbours,
+)
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
 from layerscope.options import CAPTURE, PROBING, Options, takes
@@ -17,6 +25,7 @@ from layerscope.probes.run import Known, run_probes
 from layerscope.probes.study import SPLITS
 from layerscope.profile import Profile
 from layerscope.reports.samples import hardest_samples
+from layerscope.reports.similarity import Similarity
 from layerscope.runs import Run
 
 Layers = Mapping[str, Any]
@@ -31,9 +40,8 @@ def profile_of(
 ) -> Profile:
     """`features` yields the model's and then any baseline's, so only one is held at a time."""
     stores = chain(known, repeat(None))
-    profile, *untrained = map(
-        lambda each, store: run_probes(each, options, store), features, stores
-    )
+    each_options = chain([options], repeat(replace(options, maps=False)))
+    profile, *untrained = map(run_probes, features, each_options, stores)
     profile.untrained = untrained[0] if untrained else None
     profile.notes += [note for origin in origins.values() for note in origin.notes]
     # Test rows that were held out come from the same data as the training rows.
@@ -42,7 +50,9 @@ def profile_of(
         trace_samples(profile.samples, split, origin)
     if origins:
         shown = with_neighbours(hardest_samples(profile))
-        profile.thumbnails, profile.texts = thumbnails(shown, origins), texts(shown, origins)
+        mapped = rows_of(profile.mapped_samples())
+        profile.thumbnails, profile.sheet = thumbnails(shown, origins), sheet(mapped, origins)
+        profile.texts = texts(shown + mapped, origins)
     profile.name = options.name or profile.name
     chosen = {name: _plain(v) for name, v in options.chosen(CAPTURE).items() if name != "baseline"}
     profile.params = {"seed": int(options.seed)} | chosen
@@ -88,17 +98,18 @@ def compare(
     features_b: Compared,
     *,
     device: str = "auto",
-) -> pd.DataFrame:
+) -> Similarity:
     """Return the linear CKA of each layer of one model (rows) with each of another (columns).
 
     Both must hold the same samples in the same order. Given the (features, labels) pairs that
     `extract` returns, the labels are checked for that.
     Of `load_features`' result, the test rows count.
+    The result is a DataFrame that a notebook shows as a heat map, and that can `save` one.
     """
     (a, labels_a), (b, labels_b) = _with_labels(features_a), _with_labels(features_b)
     if labels_a is not None and labels_b is not None and not np.array_equal(labels_a, labels_b):
         raise LayerscopeError("The labels differ. Extract both from the same rows in one order.")
-    return pd.DataFrame(cka_matrix(a, b, device), index=list(a), columns=list(b))
+    return Similarity(cka_matrix(a, b, device), index=list(a), columns=list(b))
 
 
 def _with_labels(side: Compared) -> tuple[Layers, Any]:

@@ -85,13 +85,17 @@ def test_a_comparison_names_only_a_clear_winner_on_the_same_rows(strengths, riva
 
 
 def test_hardest_samples_are_the_first_hard_rows_of_each_split():
-    train = [{"split": "train", "index": i, "boundary_layers": 20 - i} for i in range(20)]
+    # Rows 0 and 1 are each other's neighbour.
+    train = [
+        {"split": "train", "index": i, "boundary_layers": 20 - i, "neighbour_index": int(i == 0)}
+        for i in range(20)
+    ]
     test = [{"split": "test", "index": i, "prediction_depth": d} for i, d in enumerate([2, 0])]
     hardest = hardest_samples(results(["a"], {}, samples=train + test))
-    assert list(hardest["index"]) == [*range(HARDEST_PER_SPLIT), 0]
+    assert list(hardest["index"]) == [0, *range(2, HARDEST_PER_SPLIT + 1), 0]
     assert hardest_samples(results(["a"], {})).empty
 
 
 def test_findings_import_no_plotting_library():
-    check = "import sys, layerscope.reports.findings; sys.exit('matplotlib' in sys.modules)"
+    check = "import sys, layerscope.reports.findings; sys.exit('vl_convert' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0

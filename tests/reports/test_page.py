@@ -1,21 +1,22 @@
-import base64
 import io
 import json
 import re
 from xml.etree import ElementTree
 
-import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
-from layerscope.reports.charts import Plot, layer_axis
+import layerscope
+from layerscope.reports import drawing
+from layerscope.reports.charts import HEAT, Plot, layer_axis
 from layerscope.reports.content import sections
+from layerscope.reports.filters import filters
 from layerscope.reports.page import render_fragment, render_report, write_report
+from layerscope.reports.tables import Table, run_row
 from layerscope.runs import Run
 from layerscope.studies import STUDIES
-from tests.browser import browser_page
 from tests.reports.builders import geometry, model, montavon_study, oyallon_study, results, trial
 
 FILES = ["report.html", "metrics.json", "verdicts.json", "runs.csv"]
@@ -60,6 +61,8 @@ def test_both_studies_give_every_figure_with_labelled_axes():
         *(f"oyallon-{number}" for number in (2, "3-4", 5, 6, 7, 8, 9)),
         *(f"montavon-{number}" for number in (3, 4, 5)),
         "geometry",
+        "parameters",
+        "layers-by",
     }
     for chart in drawn.values():
         for plot in (panel for panel in chart.panels if isinstance(panel, Plot)):
@@ -108,7 +111,7 @@ def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
     deep.profile.untrained = model("untrained", [0.2, 0.2, 0.2]).profile
     chart = charts([shallow, deep])["linear_accuracy"]
     lines = {line.label: line for line in chart.panels[0].lines}
-    assert list(chart.legend) == ["1. same", "2. same", "chance", "untrained"]
+    assert list(chart.legend) == ["2. same", "1. same", "chance", "untrained"]
     assert list(lines["1. same"].x) == [0, 1]
     assert list(lines["2. same"].x) == [0, 0.5, 1]
     np.testing.assert_allclose(lines["1. same"].band, [[0.29, 0.49], [0.31, 0.51]])
@@ -117,8 +120,8 @@ def test_models_of_different_depth_share_an_axis_with_baseline_and_chance():
 @pytest.mark.parametrize(("rival", "lead"), [(0.6, "has the best"), (0.699, "cannot tell")])
 def test_a_comparison_says_whether_the_leader_is_clear(rival, lead):
     comparison = sections([model("a", [rival]), model("b", [0.3, 0.7])], {})[0]
-    assert re.search("“2. b”.* 70.0% at block1", comparison.headlines[-1])
-    assert lead in comparison.headlines[-1]
+    assert re.search("“2. b”.* 70.0% at block1", comparison.headlines[0])
+    assert lead in comparison.headlines[0]
 
 
 @pytest.mark.parametrize(
@@ -141,29 +144,29 @@ def test_an_undefined_metric_is_shown_with_its_layers_and_reason():
 def test_names_stay_text_in_the_page_the_figures_and_the_csv(tmp_path):
     write_report([oddly_named_model()], tmp_path)
     page = (tmp_path / "report.html").read_text(encoding="utf-8")
-    assert not re.search("<b>&layer|<i>|<u>|<s>", page)
+    assert not re.search("<b>&layer|<i>model|<u>é|<s>cat", page)
     assert "&lt;s&gt;cat&lt;/s&gt;" in page
-    svg = base64.b64decode(re.search(r"svg\+xml;base64,([^\"]+)", page)[1])
+    svg = re.search("<svg xmlns.*?</svg>", page)[0]
     assert set(ODD_NAMES[:4]) <= set(ElementTree.fromstring(svg).itertext())
     assert pd.read_csv(tmp_path / "runs.csv")["run"][0] == "'=<i>model</i>"
 
 
 def test_a_fragment_has_thumbnails_and_only_scoped_styles():
     fragment = render_fragment(oddly_named_model())
-    assert "<html" not in fragment
-    assert fragment.count("data:image/png") == 2
+    assert fragment.strip().startswith("<div")
+    assert fragment.count('<img alt="" src="data:image/png') == 2
     assert "train row 4" in fragment
-    style = re.sub(r"/\*.*?\*/|@media[^{]*{", "", fragment.split("style>")[1])
+    style = re.sub(r"/\*.*?\*/|@media[^{]*{|:is\([^{]*\)", "", fragment.split("style>")[1])
     selectors = ",".join(re.findall(r"([^{}]+){", style)).split(",")
-    assert {selector.split()[0] for selector in selectors} == {".layerscope"}
+    assert all(re.match(r"\s*\.layerscope\b", selector) for selector in selectors)
 
 
-def test_equal_runs_give_equal_bytes_whatever_the_users_matplotlib_settings(tmp_path):
-    runs = [model("m", [0.3, 0.5]), trial(8, 8, 0.7), trial(16, 16, 0.8)]
+def test_equal_runs_give_equal_bytes(tmp_path):
+    # These names need several fonts.
+    runs = [model("Γᵏ", [0.3, 0.5], ["ᵏ", "b"]), trial(8, 8, 0.7), trial(16, 16, 0.8)]
     write_report(runs, tmp_path / "a", STUDIES)
-    with matplotlib.rc_context({"axes.facecolor": "black"}):
-        write_report(runs, tmp_path / "b", STUDIES)
-        assert matplotlib.rcParams["axes.facecolor"] == "black"
+    drawing._svg.cache_clear()
+    write_report(runs, tmp_path / "b", STUDIES)
     written = files(tmp_path / "a")
     assert written == files(tmp_path / "b")
     assert {name.rsplit(".")[-1] for name in written if "figures/" in name} >= {"png", "pdf"}
@@ -194,26 +197,60 @@ def test_the_numbers_for_dvc(tmp_path):
         f"{best.name},8,0.5,0.7",
     ]
     assert (tmp_path / "plots/depth.csv").read_text().splitlines() == [
-        "run,layer,nn_accuracy,svm_accuracy,kpca_error_16",
-        f"{best.name},0,0.1,,",
+        "run,layer,nn_accuracy,svm_accuracy,kpca_error_16,layer_name",
+        f"{best.name},1,0.1,,,a",
     ]
     verdict = json.loads((tmp_path / "verdicts.json").read_bytes())["verdicts"][0]
     assert (verdict["id"], verdict["outcome"]) == ("O1", "too little data")
     assert "cifar10, recipe fast, 4 epochs" in verdict["scope"]
 
 
-@pytest.mark.servers
-def test_the_page_is_self_contained_and_fits_a_phone_and_a_desktop():
-    with browser_page() as page:
-        requests = []
-        page.on("request", lambda request: requests.append(request.url))
-        page.set_content(
-            render_report([*oyallon_study(), *montavon_study(), oddly_named_model()], STUDIES)
-        )
-        assert page.inner_text("main").startswith("What was found")
-        assert [url for url in requests if not url.startswith("data:")] == []
-        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
-        for width in (360, 1280):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-            assert page.locator("figure img").first.bounding_box()["width"] >= 300
+def test_the_highest_and_the_last_of_many_runs_stand_out():
+    scores = [0.2, 0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.9, 0.75, 0.8, 0.1]
+    runs = [model(f"epoch {at}", [0.1, score]) for at, score in enumerate(scores)]
+    side_by_side, *details = sections(runs, {})
+    assert [(each.title, each.minor) for each in details[:3]] == [
+        ("9. epoch 8", False),
+        ("12. epoch 11", False),
+        ("1. epoch 0", True),
+    ]
+    lines = side_by_side.charts[0].panels[0].lines
+    assert [line.runs for line in lines if line.look.bold] == ["9. epoch 8"]
+    assert len({line.runs for line in lines} - {""}) == len(runs)
+
+
+def test_the_overview_spells_out_every_claim_and_term_and_no_two_figures_share_a_title():
+    runs = [trial(8, 8, 0.7, probed=geometry()), *montavon_study()]
+    overview = render_report(runs, STUDIES).split("<section")[0]
+    text = re.sub("<[^>]*>", "", overview)
+    assert "O8 More depth does not make up for a low degree." in text
+    assert all(f"<dt>{term}</dt>" in overview for term in ("K", "k", "degree", "PMLP"))
+    numbers = [re.findall(r"\w+'s Figure \d", chart.title) for chart in charts(runs).values()]
+    assert {"Oyallon's Figure 5", "Montavon's Figure 5"} <= {n for found in numbers for n in found}
+
+
+def test_filters_offer_what_varies_in_order_and_many_numbers_in_ranges():
+    rates = np.geomspace(1e-4, 1, 20)
+    runs = [
+        Run(f"r{at}", params={"width": str([16, 4, 8][at % 3]), "rate": rate, "data": "same"})
+        for at, rate in enumerate(rates)
+    ]
+    choices = filters([Table("", [run_row(run, {}) for run in runs])]).choices
+    assert list(choices) == ["rate", "width"]
+    assert [(text, own[0]) for text, own in choices["width"].items()] == [
+        ("4", 1),
+        ("8", 2),
+        ("16", 0),
+    ]
+    assert list(choices["rate"].values()) == np.arange(20).reshape(5, 4).tolist()
+
+
+def test_compare_shows_and_saves_its_heat_map(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(40, 6))
+    similarity = layerscope.compare({"<a>": rows, "b": rows[:, :1]}, {"c": 2 * rows})
+    similarity.save(tmp_path)
+    assert "<td>&lt;a&gt;</td><td>1.00</td>" in similarity._repr_html_()
+    pixels = np.asarray(Image.open(tmp_path / "figures/cka-compare.png").convert("RGB"))
+    # The first layer is at the bottom, in the colour of 1.
+    is_yellow = (pixels[:, pixels.shape[1] // 2] == list(bytes.fromhex(HEAT[-1][1:]))).all(axis=1)
+    assert (is_yellow[100], is_yellow[350]) == (False, True)

@@ -1,16 +1,17 @@
 """Where probed rows came from, so that results can name and show the user's own samples."""
 
 import io
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
-from PIL import Image
+from PIL import Image, ImageOps
 
 from layerscope.files import printable
 
-THUMBNAIL_SIDE = 96
+THUMBNAIL_SIDE, TILE_SIDE = 96, 48
 LONGEST_TEXT = 300
 
 Row = tuple[str, int]  # a split, and the user's index in it
@@ -65,6 +66,23 @@ def thumbnails(rows: list[Row], origins: Mapping[str, Origin]) -> dict[str, byte
             Image.fromarray(np.asarray(image)).save(file, "PNG")
             files[f"{split}/{index}"] = file.getvalue()
     return files
+
+
+def sheet(rows: list[Row], origins: Mapping[str, Origin]) -> bytes:
+    """Return one JPEG file with the rows' images in a square grid, or nothing if they are none."""
+    if not rows or not (first := origins[rows[0][0]].picture(rows[0][1])):
+        return b""
+    # JPEG works in blocks of 16 pixels, so tiles of a multiple of that hardly bleed.
+    side = min(16 * math.ceil(max(first.size) / 16), TILE_SIDE)
+    across = math.ceil(math.sqrt(len(rows)))
+    whole = Image.new("RGB", (across * side, across * side))
+    for at, (split, index) in enumerate(rows):
+        if image := origins[split].picture(index):
+            tile = ImageOps.fit(image.convert("RGB"), (side, side))
+            whole.paste(tile, (at % across * side, at // across * side))
+    file = io.BytesIO()
+    whole.save(file, "JPEG", quality=80)
+    return file.getvalue()
 
 
 def texts(rows: list[Row], origins: Mapping[str, Origin]) -> dict[str, str]:

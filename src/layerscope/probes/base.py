@@ -57,6 +57,14 @@ class Scored(NamedTuple):
     held_out: float | None
 
 
+class Predicted(NamedTuple):
+    """A probe's class or first value for each test row, and by cross-validation for the others."""
+
+    probe: str
+    test: np.ndarray
+    held_out: np.ndarray | None
+
+
 class Kept(NamedTuple):
     """A host array for `Profile.arrays`."""
 
@@ -64,7 +72,7 @@ class Kept(NamedTuple):
     array: np.ndarray
 
 
-Measured = Value | Column | Note | Scored | Kept
+Measured = Value | Column | Note | Scored | Predicted | Kept
 
 
 class Probe(ABC):

@@ -8,6 +8,7 @@ from layerscope.importing import import_callable
 from layerscope.metrics import Metric
 from layerscope.options import Options
 from layerscope.probes.base import Probe
+from layerscope.probes.maps import Maps
 
 # Metrics are shown in this order, and findings rest on the first classifier that ran.
 BUILT_IN: dict[str, type[Probe]] = {
@@ -24,7 +25,7 @@ BUILT_IN: dict[str, type[Probe]] = {
     "cka": probes.Cka,
 }
 # What the names in `listed_probes` stand for.
-NAMED = BUILT_IN
+NAMED = BUILT_IN | {"maps": Maps}
 DEFAULT_PROBES = tuple(name for name in BUILT_IN if name not in ("svm", "kpca"))
 
 
@@ -44,7 +45,8 @@ def probe_list(given: Any) -> list[Any]:
 
 def listed_probes(options: Options) -> list[Any]:
     """Return all that these options run, in the order in which results are kept."""
-    return probe_list(options.probes)
+    listed = probe_list(options.probes)
+    return [*listed, "maps"] if listed and options.maps else listed
 
 
 def chosen_probes(options: Options) -> list[Probe]:
@@ -54,8 +56,8 @@ def chosen_probes(options: Options) -> list[Probe]:
 
 
 def _instance(item: Any, options: Options) -> Probe:
-    if isinstance(item, str) and item in BUILT_IN:
-        return BUILT_IN[item].configured(options)
+    if isinstance(item, str) and item in NAMED:
+        return NAMED[item].configured(options)
     found = import_callable(item, "class") if isinstance(item, str) else item
     found = found() if isinstance(found, type) and issubclass(found, Probe) else found
     if not isinstance(found, Probe):

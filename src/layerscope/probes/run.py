@@ -14,9 +14,11 @@ from layerscope.files import digest
 from layerscope.metrics import Metric
 from layerscope.numerics.backend import Backend, select_backend
 from layerscope.options import Options
-from layerscope.probes.base import Column, Kept, Measured, Note, Probe, Scored, Value
+from layerscope.probes.base import Column, Kept, Measured, Note, Predicted, Probe, Scored, Value
 from layerscope.probes.choosing import chosen_probes, in_shown_order
+from layerscope.probes.maps import Maps
 from layerscope.probes.measures.linear import Linear
+from layerscope.probes.predictions import prediction_arrays
 from layerscope.probes.study import SPLITS, Layer, ProbeInput
 from layerscope.probes.tables import metrics_table, samples_table
 from layerscope.probes.targets import TARGET_NAMES
@@ -55,6 +57,9 @@ def run_probes(features: Features, options: Options, known: Known | None = None)
         metric for probe in shown for metric in _metrics(probe, data, known[probes.index(probe)])
     ]
     evidence, terms = _evidence(data, metrics, [item for item in found if isinstance(item, Scored)])
+    arrays = {item.name: item.array for item in found if isinstance(item, Kept)} | terms
+    predicted = [item for item in found if isinstance(item, Predicted)]
+    leading = [p for p in predicted if evidence and evidence.metric.startswith(f"{p.probe}_")]
     return Profile(
         table=metrics_table(data.names, values),
         samples=samples_table(data, [item for item in found if isinstance(item, Column)]),
@@ -66,7 +71,7 @@ def run_probes(features: Features, options: Options, known: Known | None = None)
         target=data.labels.kind,
         class_values=data.labels.given.tolist(),
         evidence=evidence,
-        arrays={item.name: item.array for item in found if isinstance(item, Kept)} | terms,
+        arrays=arrays | prediction_arrays(data, leading, "map/points" in arrays),
         metrics=metrics,
         undefined=undefined,
         notes=data.notes + [item.text for item in found if isinstance(item, Note)],
@@ -91,7 +96,7 @@ def _applicable(probes: list[Probe], data: ProbeInput, were_chosen: bool) -> dic
     others = ", ".join(type(probe).__name__ for at, probe in enumerate(probes) if at not in fitting)
     if others and were_chosen:
         sentence = f"These probes do not apply to {TARGET_NAMES[kind]}: {others}."
-        if not fitting:
+        if all(isinstance(probe, Maps) for probe in fitting.values()):
             raise LayerscopeError(sentence)
         data.notes.append(sentence)
     if data.control and not any(isinstance(probe, Linear) for probe in fitting.values()):

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from layerscope.probes.base import Measured, Scored, Value, undefined
+from layerscope.probes.base import Measured, Predicted, Scored, Value, undefined
 from layerscope.probes.study import Layer
+from layerscope.probes.targets import MULTILABEL
 
 Z_95 = 1.959963984540054
 
@@ -117,6 +118,8 @@ def scored(
     ):
         yield Value(f"{metric}_{end}", value)
     yield Value(f"chance_{kind}", score.chance)
+    if kind in ("accuracy", "r2") and data.labels.kind != MULTILABEL:
+        yield Predicted(probe, _first(answers), None if held_out is None else _first(held_out))
     fresh = data.fresh
     if fresh.any() and (
         judged := score if fresh.all() else measure(data.labels.test[fresh], answers[fresh])
@@ -133,6 +136,10 @@ def classified(layer: Layer, probe: str, predicted: np.ndarray) -> Iterator[Meas
     yield from scored(layer, probe, "accuracy", predicted)
     if layer.data.labels.is_imbalanced:
         yield from scored(layer, probe, "balanced_accuracy", predicted)
+
+
+def _first(answers: np.ndarray) -> np.ndarray:
+    return answers.reshape(len(answers), -1)[:, 0].astype(np.float32)
 
 
 def _by_group(terms: np.ndarray, groups: np.ndarray | None) -> np.ndarray:

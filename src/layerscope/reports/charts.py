@@ -1,4 +1,4 @@
-"""What a figure shows, as plain data. `drawing` turns it into a picture."""
+"""What a figure shows, as plain data. `specs` and `drawing` turn it into a picture."""
 
 import math
 from collections.abc import Sequence
@@ -6,13 +6,15 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 
-# Okabe and Ito's colour-blind-safe set without its yellow, which is faint on white, plus a wine.
-COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#222222")
+# Every colour must show on a light and on a dark page. Ink is that of the text.
+INK, GREY, FAINT = "currentColor", "#7d838c", "#a9afb8"
+# Okabe and Ito's colour-blind-safe set without its yellow, which is faint on white, plus a violet.
+COLOURS = ("#1a7fc1", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8a5fd3", INK)
+# Both go from dark to light, which keeps their order in grey and under colour blindness.
+ORDERED = ("#5d50b8", "#3878b9", "#1f9a9a", "#5ab85c", "#cfc522")
+HEAT = ("#440154", "#414487", "#2a788e", "#22a884", "#7ad151", "#fde725")
 MARKERS = ("o", "s", "^", "D", "v", "<", ">", "p")
-INK, GREY, FAINT = "#222222", "#767676", "#cccccc"
 DARK_TO_LIGHT = "Layers go from dark (first) to light (last)."
 MOST_LABELS, LONGEST_TICK = 13, 16
 
@@ -24,6 +26,12 @@ class Look:
     colour: str = INK
     marker: str = ""
     dash: Dash = "solid"
+    bold: bool = False
+
+    @property
+    def name(self) -> str:
+        """A legend's entry that is no single line stands for all lines with this name."""
+        return f"look: {self.dash}{self.marker}"
 
 
 @dataclass
@@ -38,6 +46,7 @@ class Line:
     bars: tuple[Any, Any] | None = None
     # The name of its run, or of each point's run. Hovering shows it, and the filters go by it.
     runs: str | Sequence[str] = ""
+    layer: str = ""  # if the whole line describes one layer
 
 
 @dataclass
@@ -48,6 +57,7 @@ class Axis:
     whole: bool = False  # ticks at whole numbers only
     ticks: dict[float, str] = field(default_factory=dict)
     limits: tuple[float, float | None] | None = None
+    layers: Sequence[str] = ()  # the name of each position, if this axis counts layers
 
 
 @dataclass
@@ -76,7 +86,14 @@ class Tiles:
     title: str
 
 
-Panel = Plot | HeatMap | Tiles
+@dataclass
+class Dots:
+    points: np.ndarray  # (count, 2), within ±1
+    colours: Sequence[str]
+    title: str = ""
+
+
+Panel = Plot | HeatMap | Tiles | Dots
 ABSENT_LABEL, ABSENT_LOOK = "no result", Look(GREY, "x", "none")
 
 
@@ -101,8 +118,14 @@ def nth_look(index: int) -> Look:
 
 
 def ordered_colours(count: int) -> list[str]:
-    """Go from dark to light, which keeps the order in grey and under colour blindness."""
-    return [to_hex(colour) for colour in colormaps["viridis"](np.linspace(0, 0.9, count))]
+    return [f"#{colour.tobytes().hex()}" for colour in ramp(ORDERED, np.linspace(0, 1, count))]
+
+
+def ramp(stops: Sequence[str], shares: np.ndarray) -> np.ndarray:
+    """Return red, green and blue bytes for each share of the way through `stops`."""
+    channels = np.array([list(bytes.fromhex(stop[1:])) for stop in stops]).T
+    places = np.linspace(0, 1, len(stops))
+    return np.stack([np.interp(shares, places, each) for each in channels], -1).astype(np.uint8)
 
 
 def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
@@ -119,7 +142,7 @@ def layer_axis(layers: Sequence[str], most: int = MOST_LABELS) -> Axis:
     label = "Layer"
     if len(set(names)) < len(names):
         names, label = [str(number + 1) for number in range(len(layers))], "Layer number"
-    return Axis(label, ticks={position: names[position] for position in thinned(len(names), most)})
+    return Axis(label, ticks={at: names[at] for at in thinned(len(names), most)}, layers=layers)
 
 
 def line_per_layer(
@@ -129,8 +152,8 @@ def line_per_layer(
     xs, ys = np.broadcast_arrays(np.asarray(xs, float), np.asarray(ys, float))
     labelled = thinned(len(layers)) if dash == "solid" else []
     return [
-        Line(xs[i], ys[i], Look(colour, marker, dash), layers[i] if i in labelled else "")
-        for i, colour in enumerate(ordered_colours(len(layers)))
+        Line(xs[i], ys[i], Look(colour, marker, dash), name if i in labelled else "", layer=name)
+        for i, (name, colour) in enumerate(zip(layers, ordered_colours(len(layers)), strict=True))
     ]
 
 

@@ -25,9 +25,10 @@ from layerscope.reports.charts import (
 )
 
 MOST_COLOURED = len(COLOURS)
-MOST_DRAWN = 200
+MOST_DRAWN, MOST_BANDS = 200, 3
 BANDS = "Bands are 95% intervals."
 TEST_AND_TRAINING = {"test error": Look(GREY), "training error": Look(GREY, dash="dotted")}
+CKA_READING = "Linear CKA is 1 for features that differ only by rotation and scale."
 KPCA_READING = (
     "e(d) is the error of a classifier on the d leading kernel principal components. A curve that "
     f"falls early means a simple representation of the classes. {DARK_TO_LIGHT}"
@@ -35,24 +36,25 @@ KPCA_READING = (
 
 
 def depth_charts(profiles: dict[str, Profile]) -> Iterator[Chart]:
-    """A lone profile has all its accuracies in one chart."""
+    """The first profiles get colours. A lone one has all its accuracies in one chart."""
     declared = {metric.key: metric for each in profiles.values() for metric in each.metrics}
     metrics = [metric for metric in declared.values() if metric.headline]
-    if len(profiles) == 1:
-        (profile,) = profiles.values()
-        if accuracies := [metric for metric in metrics if metric.score == "accuracy"]:
-            plot = accuracy_plot(profile, accuracies)
-            plot.lines += level(
-                profile.values("chance_accuracy")[0], range(len(profile.layers)), "chance"
-            )
-            reading = (
-                "A classifier is fitted on each layer's features. Higher is better, and a dip "
-                f"marks a layer that loses what the classifier needs. {BANDS}"
-            )
-            yield Chart("accuracy", "Accuracy by layer", reading, [plot])
-        metrics = [metric for metric in metrics if metric not in accuracies]
+    accuracies = [metric for metric in metrics if metric.score == "accuracy" and len(profiles) == 1]
     for metric in metrics:
-        yield from _chart(profiles, metric)
+        if metric not in accuracies:
+            yield from _chart(profiles, metric)
+        elif metric == accuracies[0]:
+            yield _accuracy_chart(next(iter(profiles.values())), accuracies)
+
+
+def _accuracy_chart(profile: Profile, metrics: list[Metric]) -> Chart:
+    plot = accuracy_plot(profile, metrics)
+    plot.lines += level(profile.values("chance_accuracy")[0], range(len(profile.layers)), "chance")
+    reading = (
+        "A classifier is fitted on each layer's features. Higher is better, and a dip marks a "
+        f"layer that loses what the classifier needs. {BANDS}"
+    )
+    return Chart("accuracy", "Accuracy by layer", reading, [plot])
 
 
 def _band(profile: Profile, metric: Metric) -> tuple[np.ndarray, np.ndarray] | None:
@@ -79,8 +81,9 @@ def accuracy_plot(profile: Profile, metrics: list[Metric]) -> Plot:
 def _chart(profiles: dict[str, Profile], metric: Metric) -> Iterator[Chart]:
     layers = next(iter(profiles.values())).layers
     same_layers = all(profile.layers == layers for profile in profiles.values())
+    is_few = len(profiles) <= MOST_BANDS
 
-    def line(profile: Profile | None, look: Look, label: str = "") -> list[Line]:
+    def line(profile: Profile | None, look: Look, label: str, run: str) -> list[Line]:
         if not profile or not profile.has(metric):
             return []
         count = len(profile.layers)
@@ -92,17 +95,19 @@ def _chart(profiles: dict[str, Profile], metric: Metric) -> Iterator[Chart]:
                 profile.values(metric),
                 look,
                 label,
-                _band(profile, metric) if look.marker else None,
+                _band(profile, metric) if look.marker and (look.bold or is_few) else None,
+                runs=run,
             )
         ]
 
     coloured, others, untrained = [], [], []
     for index, (name, profile) in enumerate(profiles.items()):
         if index >= MOST_COLOURED:
-            others += line(profile, Look(FAINT), "other runs")
+            others += line(profile, Look(FAINT), "other runs", name)
         else:
-            coloured += line(profile, nth_look(index), name)
-            untrained += line(profile.untrained, replace(nth_look(index), marker="", dash="dashed"))
+            look = replace(nth_look(index), bold=index == 0 and not is_few)
+            coloured += line(profile, look, name if len(profiles) > 1 else "", name)
+            untrained += line(profile.untrained, Look(look.colour, dash="dashed"), "", name)
     if not coloured and not others:
         return
     lines = others + untrained + coloured
@@ -143,8 +148,7 @@ def own_charts(profile: Profile) -> Iterator[Chart]:
         yield Chart(
             "cka",
             "Similarity between layers",
-            "Linear CKA is 1 for features that differ only by rotation and scale. A light block is "
-            "a stretch of layers that changes little.",
+            f"{CKA_READING} A light block is a stretch of layers that changes little.",
             [HeatMap(axis, axis, similarity.to_numpy(), "Linear CKA")],
         )
     if profile.has("kpca_test_error"):

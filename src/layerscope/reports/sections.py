@@ -7,16 +7,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from layerscope.reports.grouping import best_trial, grouped, is_scored
+from layerscope.reports.grouping import grouped
+from layerscope.reports.objectives import Objective
+from layerscope.runs import OWN_MODEL, Run
 
 if TYPE_CHECKING:
     from layerscope.reports.charts import Chart
-    from layerscope.reports.samples import HardSample
+    from layerscope.reports.layer_cards import LayerCard
+    from layerscope.reports.maps import MapView
+    from layerscope.reports.samples import Gallery
     from layerscope.reports.tables import Table
     from layerscope.reports.verdicts import Verdict
-    from layerscope.runs import Run
 
 FEW_RUNS, MOST_FEATURED = 8, 3
+
+
+@dataclass
+class Explorer:
+    """One network, of which the reader chooses a layer."""
+
+    about: str
+    layers: list[LayerCard]
+    start: int  # the layer that is chosen at first
+    curve: Chart | None  # one of its section's charts
+    map: MapView | None
+    is_enough: bool = False  # whether the rest of its section is folded away
 
 
 @dataclass
@@ -29,7 +44,10 @@ class Section:
     verdicts: list[Verdict] = field(default_factory=list)
     charts: list[Chart] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
-    samples: list[HardSample] = field(default_factory=list)
+    settings: list[tuple[str, str]] = field(default_factory=list)  # one run's, and its scores
+    terms: dict[str, str] = field(default_factory=dict)  # its own words, and what they mean
+    explorer: Explorer | None = None
+    gallery: Gallery | None = None
     minor: bool = False  # folded away, and left out of the top of the page
 
 
@@ -63,11 +81,15 @@ def featured(runs: list[Run]) -> list[Run]:
     """Return the trials whose samples and maps a report shows. This needs none of their files."""
     if len(runs) <= FEW_RUNS:
         return runs
-    sweeps = grouped((run for run in runs if "sweep" in run.params and is_scored(run)), _sweep)
-    return [
-        best_trial(trials) or max(trials, key=lambda run: run.scores["test_accuracy"])
-        for trials in sweeps.values()
-    ][:MOST_FEATURED]
+    trials = (run for run in runs if "sweep" in run.params and run.study != OWN_MODEL)
+    ranked = (ranking(own).ranked(own) for own in grouped(trials, _sweep).values())
+    return [own[0] for own in ranked if own][:MOST_FEATURED]
+
+
+def ranking(trials: list[Run]) -> Objective:
+    """Where no rows were held out for validation, the test rows rank the trials."""
+    objective = Objective.of(trials[0])
+    return objective if objective.finished(trials) else objective.on_test_rows
 
 
 def _sweep(run: Run) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """The report's tables, with their cells as text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,22 +11,44 @@ from layerscope.reports.findings import leading_metric
 from layerscope.reports.text import rows_and_target
 from layerscope.runs import Run
 
+# In letters, for a desktop's window and for a sheet of paper. Longer cells wrap.
+WIDEST_TABLE, WIDEST_CELL, CELL_MARGIN = 140, 26, 3
+
 
 class Row(NamedTuple):
     cells: dict[str, str]  # by heading
     mark: str = ""  # "best", or the status of a run that is not complete
+    run: Run | None = None
+    layer: str = ""
 
 
 @dataclass
 class Table:
     caption: str
     rows: list[Row]
+    meanings: dict[str, str] = field(default_factory=dict)  # by heading
+    key_columns: int = 1  # how many of the first columns say what a row is
 
     @property
     def headings(self) -> list[str]:
         """Leave out the columns that are empty in every row."""
         headings = dict.fromkeys(heading for row in self.rows for heading in row.cells)
         return [name for name in headings if any(row.cells.get(name) for row in self.rows)]
+
+    @property
+    def parts(self) -> list[list[str]]:
+        """Split the headings of a wide table over several, which each repeat the key columns."""
+        headings, widths = self.headings, {}
+        for name in headings:
+            texts = [*name.split(), *(row.cells.get(name, "") for row in self.rows)]
+            widths[name] = min(max(map(len, texts)), WIDEST_CELL) + CELL_MARGIN
+        keys = headings[: self.key_columns]
+        parts = [keys]
+        for name in headings[self.key_columns :]:
+            if sum(widths[each] for each in [*parts[-1], name]) > WIDEST_TABLE:
+                parts.append(keys)
+            parts[-1] = [*parts[-1], name]
+        return parts
 
 
 def number(value: Any, style: str) -> str:
@@ -41,7 +63,7 @@ def number(value: Any, style: str) -> str:
 def run_row(run: Run, cells: dict[str, str], best: bool = False) -> Row:
     mark = "best" if best else "" if run.status == "complete" else run.status
     status = "best" if best else run.status
-    return Row({"Run": run.name, "Status": status, **cells, "Reason": run.reason}, mark)
+    return Row({"Run": run.name, "Status": status, **cells, "Reason": run.reason}, mark, run)
 
 
 def _column(profile: Profile, metric: Metric) -> list[str]:
@@ -57,16 +79,19 @@ def _column(profile: Profile, metric: Metric) -> list[str]:
     ]
 
 
-def comparison_table(runs: dict[str, Run]) -> Table:
+def comparison_table(runs: dict[str, Run], tracked: list[dict[str, str]]) -> Table:
+    """`tracked` has more cells for each run, of what its user logged."""
     rows = []
-    for name, run in runs.items():
+    for (name, run), own in zip(runs.items(), tracked, strict=True):
         cells = {"Run": name}
         if profile := run.profile:
             cells |= _at_best_layer(profile)
             cells["Layers"] = str(len(profile.layers))
             cells["Classes"] = str(len(profile.classes))
             cells["Test rows"] = f"{profile.test_rows:,}"
-        rows.append(run_row(run, cells))
+        row = run_row(run, cells)
+        row.cells.update({f"{k} (own)" if k in row.cells else k: text for k, text in own.items()})
+        rows.append(row)
     return Table("Test scores at each run's best layer, with 95% intervals.", rows)
 
 
@@ -91,13 +116,13 @@ def layer_table(profile: Profile) -> Table:
         "Layer": profile.layers,
         "Width": [f"{width:,}" for width in profile.widths],
     }
+    meanings = {"Width": "The number of features."}
     for metric in sorted(profile.metrics, key=lambda metric: not metric.headline):
-        columns[metric.key if metric.heading in columns else metric.heading] = _column(
-            profile, metric
-        )
+        heading = metric.key if metric.heading in columns else metric.heading
+        columns[heading], meanings[heading] = _column(profile, metric), metric.meaning
     best = profile.best_layer
     rows = [
-        Row({name: cells[i] for name, cells in columns.items()}, "best" if layer == best else "")
+        Row({n: cells[i] for n, cells in columns.items()}, "best" * (layer == best), layer=layer)
         for i, layer in enumerate(profile.layers)
     ]
-    return Table(f"{rows_and_target(profile)}. Scores come with 95% intervals.", rows)
+    return Table(f"{rows_and_target(profile)}. Scores come with 95% intervals.", rows, meanings, 2)

@@ -15,14 +15,14 @@ MOST_FIELDS = 12
 def figures(cohort: Cohort) -> Iterator[Chart]:
     trained = [kpca_plot(cohort.probed(key, "target"), name) for key, name in NETWORKS.items()]
     if any(plot.lines for plot in trained):
-        title = "Figure 3. Error against dimension, after training on the target task"
+        title = "Error against dimension, after training on the target task (Montavon's Figure 3)"
         yield Chart("montavon-3-dimension", title, KPCA_READING, trained, TEST_AND_TRAINING)
 
     by_training = [_error_by_layer(cohort, training) for training in TRAININGS]
     if any(plot.lines for plot in by_training):
         yield Chart(
             "montavon-4-layers",
-            "Figure 4. Error with 16 components, layer by layer",
+            "Error with 16 components, layer by layer (Montavon's Figure 4)",
             "Lower is better, and a line that falls from the input is a representation that "
             "improves. Points are test errors; each bar reaches to the training error. Each "
             "panel has its own scale.",
@@ -37,7 +37,7 @@ def figures(cohort: Cohort) -> Iterator[Chart]:
     if any(tiles.images is not None for tiles in fields):
         yield Chart(
             "montavon-5-fields",
-            "Figure 5. Receptive fields of the first layer",
+            "Receptive fields of the first layer (Montavon's Figure 5)",
             "The leading principal components of the first layer's weights, in reading order, each "
             "scaled on its own; mid-grey is zero. Fields that look alike under both tasks are "
             "generic features.",

@@ -18,6 +18,14 @@ FIGURES = {
     "montavon-4-layers": "Figure 4 (the kpca probe with d = 16)",
     "montavon-5-fields": "Figure 5 (a trained network's receptive fields)",
 }
+TERMS = {
+    "MLP": "A multilayer perceptron: a network of fully connected layers.",
+    "PMLP": "An MLP whose layers were first pretrained without labels.",
+    "CNN": "A convolutional network.",
+    "target task": "Telling the classes apart.",
+    "alternate task": "Telling whether an image was rotated or flipped.",
+    "e(16)": "The error of a classifier that sees only a layer's 16 leading kernel components.",
+}
 
 
 def sections(runs: list[Run]) -> list[Section]:
@@ -42,6 +50,7 @@ def _section(cohort: Cohort, drawn: bool) -> Section:
         notes=[*data_notes(cohort.runs), *notes],
         verdicts=verdicts(cohort),
         tables=[_table(cohort.runs)],
+        terms=TERMS,
         minor=not drawn,
     )
     if drawn:

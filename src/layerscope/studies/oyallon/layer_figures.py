@@ -36,7 +36,7 @@ def layer_figures(run: Run, profile: Profile) -> Iterator[Chart]:
         plot.lines += level(whole, range(len(profile.layers)), "the network itself", "dashed")
         yield Chart(
             "oyallon-5-classifiers",
-            "Figure 5. SVM and 1-NN accuracy by layer",
+            "SVM and 1-NN accuracy by layer (Oyallon's Figure 5)",
             "Each classifier sees one layer's averaged features. A rising line means that "
             "distances say more and more about the class. Bands are 95% intervals.",
             [plot],
@@ -56,7 +56,7 @@ def _class_variance(profile: Profile) -> Chart:
     lines = line_per_layer(profile.layers, variances.columns, variances)
     return Chart(
         "oyallon-6-variance",
-        "Figure 6. Cumulated variance within a class",
+        "Cumulated variance within a class (Oyallon's Figure 6)",
         "The mean over classes. A low curve means compact classes; one that flattens early means "
         f"that few directions hold a class's variance. {DARK_TO_LIGHT}",
         [Plot(Axis("Leading principal components", whole=True), Axis("Cumulated variance"), lines)],
@@ -76,7 +76,7 @@ def _intra_class_distance(profile: Profile) -> Chart:
     lines.append(Line(positions, profile.values("intra_class_distance"), Look(INK, "o"), "mean"))
     return Chart(
         "oyallon-7-distances",
-        "Figure 7. Mean distance within a class",
+        "Mean distance within a class (Oyallon's Figure 7)",
         "Features are standardised at each layer, so a falling line means that a class contracts "
         "relative to the whole data set.",
         [Plot(layer_axis(profile.layers), Axis("Intra-class distance"), lines)],
@@ -100,7 +100,7 @@ def _neighbour_distances(profile: Profile) -> Chart:
     x = Axis("Distance to the nearest neighbour (log scale)", log=True)
     return Chart(
         "oyallon-8-margin",
-        "Figure 8. Distances to the nearest neighbour",
+        "Distances to the nearest neighbour (Oyallon's Figure 8)",
         "A local support vector is a row whose nearest neighbour has another class. A dashed "
         "curve to the right of the solid one of its colour means a margin between classes. "
         f"{DARK_TO_LIGHT}",
@@ -114,7 +114,7 @@ def _support_vectors(profile: Profile) -> Chart:
     lines = line_per_layer(profile.layers, sizes.columns, sizes)
     return Chart(
         "oyallon-9-boundary",
-        "Figure 9. Local support vectors against neighbours",
+        "Local support vectors against neighbours (Oyallon's Figure 9)",
         "Γᵏ holds the training rows that no vote among up to k neighbours classifies correctly. "
         f"Low curves that flatten early mean a simple boundary. {DARK_TO_LIGHT}",
         [Plot(Axis("Neighbours k", whole=True), Axis("Rows in Γᵏ", whole=True), lines)],

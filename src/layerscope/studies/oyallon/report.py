@@ -19,6 +19,14 @@ FIGURES = {
     "oyallon-7-distances": "Figures 6 and 7 (the contraction probe)",
     "oyallon-9-boundary": "Figures 8 and 9 (the boundary probe)",
 }
+TERMS = {
+    "K": "The network's width: the number of channels in each layer.",
+    "k": "In claims O2 and O3, how many of the K channels are non-linear. In O7, the number of "
+    "neighbours that vote.",
+    "degree": "The share k/K of the channels that are non-linear: 1 is an ordinary network.",
+    "local support vectors": "Training rows whose nearest neighbour has another class.",
+    "Γᵏ": "The training rows that no vote among up to k neighbours classifies correctly.",
+}
 
 
 def sections(runs: list[Run], study: Presenter) -> list[Section]:
@@ -32,6 +40,7 @@ def _section(cohort: Cohort, study: Presenter, drawn: bool) -> Section:
         f"{cohort.dataset}-{cohort.params['recipe']}-{cohort.params['budget']}",
         headlines=no_replication(cohort.dataset, ("cifar10", "cifar100")),
         verdicts=verdicts(cohort),
+        terms=TERMS,
         minor=not drawn,
     )
     if cohort.left_out:
@@ -43,7 +52,7 @@ def _section(cohort: Cohort, study: Presenter, drawn: bool) -> Section:
     section.charts += accuracy_charts(cohort) if drawn else ()
     if (run := cohort.reference) and (profile := run.profile):
         section.notes.append(
-            f"Claims O4 to O7, Figures 5 to 9 and the table of layers describe {run.name} "
+            f"Claims O4 to O7, the figures by layer and the table of layers describe {run.name} "
             f"({described(run.params, Architecture._fields, study)}): the probed network that is "
             "most like the paper's."
         )

@@ -74,7 +74,7 @@ def _accuracy_by_degree(cohort: Cohort) -> Chart:
     absent = [c.degree for cells in varied.values() for c in cells if c not in cohort.accuracy]
     return Chart(
         "oyallon-2-degree",
-        "Figure 2. Accuracy against the degree of non-linearity",
+        "Accuracy against the degree of non-linearity (Oyallon's Figure 2)",
         "ReLU acts on k of the K channels. Where a line is flat, more non-linear channels add "
         f"nothing. {BARS} {PUBLISHED_BY_DEGREE.get(cohort.dataset, '')}".strip(),
         [Plot(DEGREE_AXIS, ACCURACY_AXIS, lines, absent=absent)],
@@ -90,7 +90,7 @@ def _accuracy_by_width(cohort: Cohort) -> Chart:
     absent = [float(cell.width) for cell in cohort.full_degree if cell not in cohort.accuracy]
     return Chart(
         "oyallon-3-4-width",
-        "Figures 3 and 4. Accuracy against width",
+        "Accuracy against width (Oyallon's Figures 3 and 4)",
         f"A rising line means that wider networks classify better. {BARS}",
         [Plot(axis, ACCURACY_AXIS, lines, absent=absent)],
     )
