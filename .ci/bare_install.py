@@ -9,8 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from packaging.requirements import Requirement
-from packaging.version import Version
 from PIL import Image
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -45,11 +43,11 @@ def check_packages() -> None:
 
 
 def check_that_each_bound_is_installed() -> None:
-    for requirement in map(Requirement, metadata.requires("layerscope") or []):
-        if not requirement.marker:
-            (bound,) = (part.version for part in requirement.specifier if part.operator == ">=")
-            installed = Version(metadata.version(requirement.name))
-            assert installed == Version(bound), f"{requirement} gave {installed}"
+    for requirement in metadata.requires("layerscope") or []:
+        if ";" not in requirement:
+            name, bound = re.match(r"([\w-]+).*>=([\d.]+)", requirement).groups()
+            installed = metadata.version(name)
+            assert re.fullmatch(rf"{bound}(\.0)*", installed), f"{requirement} gave {installed}"
 
 
 def check_help() -> None:
@@ -80,6 +78,11 @@ def check_every_probe() -> None:
     np.testing.assert_allclose(pd.read_csv("saved/metrics.csv")["value"], profile.table["value"])
     assert len(pd.read_csv("saved/samples.csv")) == len(profile.samples) > 0
     assert "<svg" in Path("saved/report.html").read_text(encoding="utf-8")
+    mapped = profile.map("0").groupby("label")[["x", "y"]]
+    assert mapped.std().max(axis=None) < mapped.mean().std().max() / 2
+    layerscope.report([profile], "report")
+    assert Image.open("report/figures/map-profile.png").width > 500
+    assert Path("report/figures/map-profile.pdf").read_bytes().startswith(b"%PDF")
 
 
 def nearest_neighbour_accuracy(points: torch.Tensor, labels: torch.Tensor) -> float:

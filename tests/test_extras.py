@@ -21,9 +21,11 @@ PACKAGE_OF_MODULE = {
     "cupy": "cupy-cuda13x",
     "dask": "distributed",
     "faiss": "faiss-cpu",
+    "openTSNE": "opentsne",
     "ruamel": "ruamel-yaml",
     "sklearn": "scikit-learn",
     "sklearnex": "scikit-learn-intelex",
+    "vl_convert": "vl-convert-python",
 }
 # Recent releases of typer require pydantic themselves.
 WITHOUT_EXTRAS = f"""

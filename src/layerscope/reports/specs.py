@@ -34,7 +34,7 @@ Spec = dict[str, Any]
 
 # In pixels. A panel is as wide as a phone.
 WIDTH, HEIGHT, LETTER = 360, 270, 6
-TILES_PER_ROW, LONGEST_LABEL = 6, 52
+TILES_PER_ROW, LONGEST_LABEL, LONGEST_Y_TICK = 6, 52, 26
 # The first of these comes with vl-convert, so that text is measured alike on every machine.
 FONT = "Liberation Sans, Arial, sans-serif"
 DASHES = {"solid": [], "dashed": [5, 3], "dotted": [1.5, 3], "none": []}
@@ -153,11 +153,11 @@ def _numbers(values: Any, positive: bool = False) -> list[float | None]:
 
 
 def _words(name: str, axis: Axis) -> Spec:
-    ticks = {f"{at:g}": shortened(text, LONGEST_TICK) for at, text in axis.ticks.items()}
+    longest = LONGEST_TICK if name == "x" else LONGEST_Y_TICK
     return {
         f"{name}Title": axis.label.removesuffix(" (log scale)"),
-        f"{name}Ticks": list(ticks.values()),
-        f"{name}Places": list(map(float, ticks)),
+        f"{name}Ticks": [shortened(text, longest) for text in axis.ticks.values()],
+        f"{name}Places": _numbers(list(axis.ticks)),
         f"{name}Layers": list(axis.layers),
     }
 
