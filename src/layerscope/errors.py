@@ -16,6 +16,7 @@ EXTRA_OF_MODULE = {
     **dict.fromkeys(["dask", "dask_jobqueue", "distributed"], "dask"),
     **dict.fromkeys(["filelock", "mlflow", "requests", "sqlalchemy"], "mlflow"),
     **dict.fromkeys(["mlxtend", "optuna", "optuna_dashboard", "pydantic", "ruamel"], "pipeline"),
+    "lightning": "lightning",
     "psycopg": "postgres",
     "timm": "timm",
     "torchvision": "torchvision",

@@ -26,7 +26,7 @@ def gpu_measurements(layer: Features, digits: Features) -> Iterator[Measurement]
     network = layer._replace(train=dict.fromkeys(names, train), test=dict.fromkeys(names, test))
     probes = ["knn", "svm", "contraction", "boundary"]
     # CuPy compiles each kernel when it first meets it.
-    probe_arrays(*layer, probes=probes, device="cuda")
+    probe_arrays(*layer, probes=probes, device="cuda", maps=False)
     yield from _within(10, f"GPU: Oyallon's four probes, {LAYERS} layers", network, probes)
     yield from _neighbours(train)
     probe_arrays(*digits, probes=["kpca"], device="cuda")

@@ -181,7 +181,9 @@ def _curve(table: Any, metric: str) -> np.ndarray:
 
 
 def _probe(features: Features, probes: Iterable[str], linear_c: float | str = 1.0) -> Any:
-    return probe_arrays(*features, probes=list(probes), linear_c=linear_c, device="cpu").table
+    return probe_arrays(
+        *features, probes=list(probes), linear_c=linear_c, device="cpu", maps=False
+    ).table
 
 
 def _warm_up() -> None:

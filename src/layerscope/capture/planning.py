@@ -12,13 +12,14 @@ import numpy as np
 import torch
 from torch import nn
 
-from layerscope.capture.batches import Batch, map_leaves, to_device
+from layerscope.capture.batches import Batch, to_device
 from layerscope.capture.calling import Caller, callers, refusing
 from layerscope.capture.dataflow import tensors_in
 from layerscope.capture.layers import chosen_layers
 from layerscope.capture.pooling import Pooler, make_poolers
 from layerscope.capture.recording import Pooled, Recorder
 from layerscope.capture.rows import Form, Rows
+from layerscope.capture.shortcuts import Shortcuts
 from layerscope.capture.state import input_dtype
 from layerscope.capture.tokens import by_token
 from layerscope.capture.tracing import Call, Trace, runs_along_rows, trace
@@ -28,7 +29,7 @@ from layerscope.options import Options
 TRIAL_ROWS = (3, 2)
 # The most that one module's output should take. On a CPU, larger maps leave the cache, and the
 # allocator hands them back to the system after every use.
-CPU_BYTES, GPU_BYTES = 16e6, 512e6
+CPU_BYTES, GPU_BYTES = 24e6, 512e6
 
 RANDOM = "The model is random even in eval mode, so these features are one seeded draw."
 MIXES_ROWS = "In a batch, the model lets rows change each other's features, so each ran alone."
@@ -50,7 +51,7 @@ class Plan:
     caller: Caller
     time_first: bool = False
     cuts_padding: bool = False
-    channels_last: bool = False
+    shortcuts: Shortcuts | None = None
     batching: Literal["together", "alone", "given", "shuffled"] = "given"
     bytes_per_input: float = 0.0  # of the largest output, for each number of the inputs
     notes: list[str] = field(default_factory=list)
@@ -71,7 +72,10 @@ class Plan:
     def run(self, inputs: Any) -> None:
         inputs = to_device(inputs, self.device, self._dtype)
         with nullcontext() if self.options.forward else refusing(inputs):
-            self.caller(map_leaves(inputs, _channels_last) if self.channels_last else inputs)
+            if self.shortcuts:
+                self.shortcuts.run(self.caller, inputs)
+            else:
+                self.caller(inputs)
 
     def recorder(self) -> Recorder:
         poolers = {call: replace(pooler) for call, pooler in self.poolers.items()}
@@ -87,18 +91,6 @@ class Plan:
 
 def _numbers(rows: Rows) -> int:
     return max(1, sum(map(math.prod, rows.shape)))
-
-
-def _is_maps(leaf: Any) -> bool:
-    return isinstance(leaf, torch.Tensor) and leaf.ndim == 4 and leaf.is_floating_point()
-
-
-def _channels_last(leaf: Any) -> Any:
-    """Convolutions follow their input's order in memory, so the weights can stay as they are."""
-    if not _is_maps(leaf):
-        return leaf
-    # Unlike `contiguous`, this also changes the strides of a single channel.
-    return torch.empty_like(leaf, memory_format=torch.channels_last).copy_(leaf)
 
 
 def make_plan(model: nn.Module, batch: Batch, options: Options, device: torch.device) -> Plan:
@@ -184,8 +176,7 @@ def _choose_batching(plan: Plan, recorder: Recorder, pair: Rows, normalises: boo
     agree: Callable[[Any, Any], bool] = partial(_agree, recorder)
     first, second = features(0), features(1)
     alone = _stacked(first, second)
-    may_be_maps = any(map(_is_maps, pair.leaves))
-    for plan.channels_last in (True, False)[1 - may_be_maps :]:
+    for plan.shortcuts in (Shortcuts(plan.model, plan.device), None):
         if alone and all(agree(together, alone) for together in in_both_orders()):
             plan.batching = "together"
             return

@@ -139,7 +139,9 @@ def _mark_batch_axes(trials: dict[int, Call]) -> None:
     rows, root = next(iter(trials.items()))
     for call in root.walk():
         shape = call.shape or ()
-        call.batch_axes = [axis for axis in range(len(shape)) if follows_rows(call, axis)]
+        # With one trial, a layer may just happen to be as wide as the batch is large.
+        axes = {*range(len(shape))} - ({call.channel_axis} if len(trials) == 1 else set())
+        call.batch_axes = [axis for axis in sorted(axes) if follows_rows(call, axis)]
         may_be_folded = len(trials) > 1 and len(shape) > 1 and not call.batch_axes
         if may_be_folded and shape[0] and follows_rows(call, 0, shape[0] // rows):
             call.shape, call.batch_axes = (rows, shape[0] // rows, *shape[1:]), [0]

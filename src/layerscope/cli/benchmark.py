@@ -1,20 +1,27 @@
 """Commands that measure layerscope on this machine."""
 
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError
 
+# The last three download pretrained models.
+OTHERS = ("training", "monitor", "extraction", "command", "command-to-report")
+
 
 def benchmark(
-    cases: Annotated[list[str] | None, typer.Argument(help="Default: all of them.")] = None,
+    cases: Annotated[
+        list[str] | None, typer.Argument(help="Default: all that need no download.")
+    ] = None,
     features: Annotated[
         Path | None, typer.Option(help="A feature file, whose middle layer is used.")
     ] = None,
     mnist: Annotated[Path | None, typer.Option(help="A folder with MNIST, for `kpca`.")] = None,
+    texts: Annotated[Path | None, typer.Option(help="A table of real sentences.")] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Time layerscope and its peers on the same input, and check that their answers agree."""
@@ -22,7 +29,7 @@ def benchmark(
     from layerscope.benchmarks.probes import CASES, benchmark_probes, check_cases
     from layerscope.datasets.official import load_built_in
 
-    check_cases(cases or (), (*CASES, "training"))
+    check_cases(cases or (), (*CASES, *OTHERS))
     digits = load_built_in("mnist", mnist, mnist) if mnist else None
     lines = list(
         benchmark_probes(
@@ -32,15 +39,25 @@ def benchmark(
             device=device,
         )
     )
-    if not cases or "training" in cases:
-        from layerscope.benchmarks.training import training_measurements
-        from layerscope.devices import torch_device
-
-        say("Benchmark: training")
-        lines += training_measurements(torch_device(device))
+    for case in [case for case in cases if case in OTHERS] if cases else OTHERS[:2]:
+        say(f"Benchmark: {case}")
+        lines += _with_torch(case, device, texts)
     print(describe_machine(), markdown_table(lines), sep="\n\n")
     if any(line.agrees is False for line in lines):
         raise LayerscopeError("An answer differs from a peer's.")
+
+
+def _with_torch(case: str, device: str, texts: Path | None) -> Iterable[Any]:
+    from layerscope.benchmarks import extraction, monitoring, training
+    from layerscope.devices import torch_device
+
+    if case == "training":
+        return training.training_measurements(torch_device(device))
+    if case == "monitor":
+        return monitoring.monitor_measurements(torch_device(device))
+    if case == "extraction":
+        return extraction.in_python(texts)
+    return extraction.by_command(texts, *(("knn", 2) if case == "command" else ("linear", 3)))
 
 
 def gpu_check(
