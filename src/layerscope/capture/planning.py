@@ -176,7 +176,8 @@ def _choose_batching(plan: Plan, recorder: Recorder, pair: Rows, normalises: boo
     agree: Callable[[Any, Any], bool] = partial(_agree, recorder)
     first, second = features(0), features(1)
     alone = _stacked(first, second)
-    for plan.shortcuts in (Shortcuts(plan.model, plan.device), None):
+    for shortcuts in (Shortcuts(plan.model, plan.device), None):
+        plan.shortcuts = shortcuts
         if alone and all(agree(together, alone) for together in in_both_orders()):
             plan.batching = "together"
             return
