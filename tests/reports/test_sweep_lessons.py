@@ -141,7 +141,7 @@ def test_seeds_of_one_setting_are_no_further_evidence():
             for seed in range(3)
         ]
         (finding,) = sweep_section("mine", trials, Presenter()).findings
-        assert finding.startswith(("Across 6 settings", "6 settings are too few"))
+        assert finding.startswith(("Across 6 settings", "The sweep has 6 settings"))
         found += "these go with" in finding
     assert found <= 6
 

@@ -11,9 +11,15 @@ import pytest
 from optuna.distributions import CategoricalDistribution, IntDistribution, distribution_to_json
 
 from layerscope.cli.report import report
+from layerscope.csv_files import as_csv
 from layerscope.files import OUTCOME, PROVENANCE, write_json
+from layerscope.pipeline.outcomes import trial_folder
+from layerscope.pipeline.store import Store
+from layerscope.pipeline.trials import read_index, read_trials
+from layerscope.profile import Profile
 from layerscope.runs import Trial
 from layerscope.tracking.client import connect
+from layerscope.tracking.ledger import Ledger
 from layerscope.tracking.optuna_view import OptunaPlan, OptunaView
 from layerscope.tracking.reading import fetch_runs
 from tests.projects import DIVERGED, TRAINED
@@ -126,3 +132,19 @@ def test_a_renamed_project_gives_its_report(project, tmp_path):
     uri = project.client().tracking_uri.replace("sqlite:", "sqlite+pysqlite:")
     statuses = {run.name: run.status for run in fetch_runs(connect(uri), TRAINED[:2])}
     assert statuses == {TRAINED[0]: "missing", TRAINED[1]: "complete"}
+
+
+def test_a_trials_epochs_become_curves_and_come_back(project, tmp_path):
+    with project.as_current_folder():
+        trial = read_trials("sweep")[0]
+        results = Store.of("probes").folder(read_index("probes")["of_trial"][trial.fingerprint])
+        probed, ledger = shutil.copytree(results, tmp_path / "probed"), Ledger(project.folder)
+        table = Profile.load(probed).table
+        epochs = pd.concat(table.assign(step=n, value=table["value"] * n) for n in (0, 2))
+        (probed / "epochs.csv").write_bytes(as_csv(epochs))
+        run_id = ledger.record(trial, trial_folder(trial), probed, False).info.run_id
+    curve = ledger.client.get_metric_history(run_id, "nn_accuracy/layer03")
+    final = Profile.load(probed).curve("nn_accuracy")["layer03"]
+    assert sorted((point.step, point.value) for point in curve) == [(0, 0), (2, 2 * final)]
+    (run,) = fetch_runs(ledger.client, [run_id])
+    assert run.history["value"].tolist() == pytest.approx(epochs["value"].tolist(), nan_ok=True)

@@ -17,7 +17,7 @@ from layerscope.reports.charts import (
     line_per_layer,
     thinned,
 )
-from layerscope.reports.parameter_charts import metric_axis
+from layerscope.reports.parameter_charts import capital, metric_axis
 from layerscope.runs import OWN_MODEL, Run
 
 MOST_TICKS = 8
@@ -45,7 +45,7 @@ def history_charts(run: Run) -> Iterator[Chart]:
         "training",
         "Each layer while it trained",
         f"{about} {DARK_TO_LIGHT}",
-        [Plot(Axis(unit, whole=True), metric_axis(metric), lines, metric.title)],
+        [Plot(Axis(unit, whole=True), metric_axis(metric), lines, capital(metric.title))],
     )
     yield Chart(
         "layer-by-epoch",
@@ -57,14 +57,16 @@ def history_charts(run: Run) -> Iterator[Chart]:
 
 def _map(table: pd.DataFrame, metric: Metric, unit: str) -> HeatMap:
     values, steps = table.to_numpy(float).T, table.index
+    if is_log := metric.log_scale and np.nanmin(values) > 0:
+        values = np.log10(values)
     x = Axis(unit, ticks={at: f"{steps[at]:,}" for at in thinned(len(steps), MOST_TICKS)})
     low, high = np.min(finite := values[np.isfinite(values)]), np.max(finite)
     return HeatMap(
         x,
         layer_axis(list(table.columns), MOST_TICKS),
         values,
-        metric.heading,
-        metric.title,
+        f"log₁₀ of {metric.heading}" if is_log else metric.heading,
+        capital(metric.title),
         limits=(low, high if high > low else low + 1),
-        percent=metric.format.endswith("%"),
+        percent=metric.format.endswith("%") and not is_log,
     )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,7 @@ def parameter_charts(trials: list[Run], names: Mapping[str, str]) -> Iterator[Ch
     if keys and len(objective.finished(trials)) >= 2:
         yield Chart(
             "parameters",
-            f"{_capital(objective.name)} against each parameter",
+            f"{capital(objective.name)} against each parameter",
             "Each point is a trial, whose other parameters may differ too. "
             f"{'Higher' if objective.direction == 'maximize' else 'Lower'} is better."
             + (
@@ -50,13 +51,14 @@ def parameter_charts(trials: list[Run], names: Mapping[str, str]) -> Iterator[Ch
         )
     if shares:
         yield _importance_chart({names[key]: shares[key] for key in keys if key in shares}, trials)
-    for key in keys[:MOST_COLOURINGS]:
-        yield from _depth_chart([t for t in trials if t.profile][:MOST_CURVES], key, names[key])
+    probed = [trial for trial in trials if trial.profile][:MOST_CURVES]
+    by_depth = (chart for key in keys for chart in _depth_chart(probed, key, names[key]))
+    yield from islice(by_depth, MOST_COLOURINGS)
 
 
 def _score_plot(trials: list[Run], key: str, name: str, objective: Objective) -> Plot:
     values = [trial.setting(key) for trial in trials]
-    axis, xs = _axis(values, _capital(name))
+    axis, xs = _axis(values, capital(name))
     place = {id(trial): x for trial, x in zip(trials, xs, strict=True)}
     ranked = objective.ranked(trials)
     pruned = [t for t in trials if t.status == "pruned" and np.isfinite(objective.value(t))]
@@ -78,7 +80,7 @@ def _score_plot(trials: list[Run], key: str, name: str, objective: Objective) ->
         for label, (own, look) in kinds.items()
         if own
     ]
-    y = Axis(_capital(objective.name), percent=objective.is_share)
+    y = Axis(capital(objective.name), percent=objective.is_share)
     return Plot(axis, y, lines, absent=list(place.values()))
 
 
@@ -155,7 +157,7 @@ def _depth_plot(trials: list[Run], metric: Metric, looks: list[Look]) -> Plot:
         dotted = Look(look.colour, "o") if count == 1 else look
         lines.append(Line(xs, profile.values(metric), dotted, runs=trial.name))
     x = layer_axis(profiles[0].layers) if same else Axis("Relative depth (first 0, last 1)")
-    return Plot(x, metric_axis(metric), lines, _capital(metric.title))
+    return Plot(x, metric_axis(metric), lines, capital(metric.title))
 
 
 def metric_axis(metric: Metric) -> Axis:
@@ -167,6 +169,6 @@ def _text(value: Any) -> str:
     return str(value) if value is None or isinstance(value, bool) else number(value, ".3g")
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     # A symbol, such as k, keeps its case.
     return text[0].upper() + text[1:] if text[:2].isalpha() and len(text) > 1 else text

@@ -19,13 +19,20 @@ MOST_NAMED = 4
 
 
 def predictors(trials: list[Run], swept: Sequence[str]) -> tuple[list[str], list[Chart]]:
-    """Return the findings and their chart, or nothing for a sweep that is too small."""
+    """Return the findings and their chart, or nothing for a sweep of only a few trials."""
     objective = Objective.of(trials[0])
     probed = [trial for trial in objective.finished(trials) if trial.profile]
     # Seeds of one setting are alike in everything, and would pass for independent evidence.
     cells = list(grouped(probed, lambda t: repr([*map(t.setting, swept)] or id(t))).values())
-    if len(cells) < FEWEST_SETTINGS or not (metrics := shared_metrics(probed)):
+    units = counted(len(cells), "trial" if len(cells) == len(probed) else "setting")
+    too_few = (
+        f"The sweep has {units} with a profile, which is too few to tell what in the layers goes "
+        f"with {objective.name}."
+    )
+    if not (metrics := shared_metrics(probed)):
         return [], []
+    if len(cells) < FEWEST_SETTINGS:
+        return [too_few] if len(trials) >= FEWEST_SETTINGS else [], []
     places = _places([trial.profile for trial in probed if trial.profile])
     measures = [np.mean([_measured(t, metrics, len(places)) for t in cell], 0) for cell in cells]
     scores = [np.mean([objective.value(trial) for trial in cell]) for cell in cells]
@@ -33,9 +40,8 @@ def predictors(trials: list[Run], swept: Sequence[str]) -> tuple[list[str], list
     if not (tested := int(np.isfinite(found.rho).sum())):
         return [], []
     rho, p, clear = (v.reshape(len(metrics), -1) for v in (found.rho, found.p, found.clear))
-    units = counted(len(cells), "trial" if len(cells) == len(probed) else "setting")
     if found.by_chance >= 1:
-        return [f"{units} are too few to tell which layer measures go with {objective.name}."], []
+        return [too_few], []
     strength = np.nan_to_num(np.abs(rho))
     named = [
         f"{metrics[row].title} at {places[at]} (rank correlation {rho[row, at]:+.2f}, "

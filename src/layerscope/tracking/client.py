@@ -20,8 +20,6 @@ from layerscope.tracking.location import DATABASES, check_reachable, sqlite_path
 
 DEFAULT_EXPERIMENT = "layerscope"
 ARTIFACTS = "mlruns"
-# It makes MLflow open the experiment in its view for model training.
-FOR_TRAINING = {"mlflow.experimentKind": "custom_model_development"}
 
 
 @contextmanager
@@ -62,7 +60,7 @@ def experiment_id(client: MlflowClient, project: Path) -> str:
         database = sqlite_path(client.tracking_uri)
         folder = (database.parent if database else project) / ARTIFACTS / DEFAULT_EXPERIMENT
         try:
-            client.create_experiment(name, None if served else folder.as_uri(), FOR_TRAINING)
+            client.create_experiment(name, None if served else folder.as_uri())
         except MlflowException as error:
             if error.error_code != "RESOURCE_ALREADY_EXISTS":
                 raise

@@ -9,6 +9,7 @@ from mlflow.utils.mlflow_tags import MLFLOW_RUN_NOTE
 from layerscope.files import digest
 from layerscope.profile import Profile
 from layerscope.reports.exports import layer_numbers
+from layerscope.reports.grouping import varying
 from layerscope.reports.objectives import Objective
 from layerscope.reports.sections import tally
 from layerscope.reports.sweeps import settings_of, swept_parameters
@@ -57,12 +58,15 @@ def sweep_note(trials: list[Run], links: Mapping[str, str], optuna_study: str | 
         said.append(f"The Optuna study is {plain(optuna_study)}.")
     shared = ", ".join(f"{key} = {value}" for key, value in settings_of(trials).items())
     shown = (ranked or trials)[:MOST_TRIALS]
-    columns: dict[str, Any] = {"Trial": [trial.name for trial in shown]}
+    columns: dict[str, Any] = {}
     for score in (objective, objective.on_test_rows):
         if score.finished(shown):
             columns[score.name] = [score.text(trial) for trial in shown]
-    columns |= {key: [number(trial.setting(key), ".4g") for trial in shown] for key in swept}
-    return f"{' '.join(said)}\n\nAll trials have {plain(shared)}.\n\n{_table(columns)}"
+    # Trials' names would make the table wider than the page.
+    for key in [*swept, *{"seed"}.intersection(varying(trials))]:
+        columns[key] = [number(trial.setting(key), ".4g") for trial in shown]
+    table = _table(columns) if columns else ""
+    return f"{' '.join(said)}\n\nAll trials have {plain(shared)}.\n\n{table}"
 
 
 def plain(text: object) -> str:
