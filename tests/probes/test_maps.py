@@ -41,6 +41,8 @@ def test_classes_draw_apart_and_like_layers_get_like_maps(profile):
     points, labels = profile.arrays["map/points"], profile.map("gap 0")["label"].to_numpy()
     agree = [np.mean(labels[neighbours(each, 1)[:, 0]] == labels) for each in points]
     assert agree[0] < 0.4 < 0.95 < agree[2]
+    named = [sorted(labels[MapView(profile).named_rows(at)]) for at in (0, 2)]
+    assert named == [[], ["0", "1", "2", "3"]]
     # Unrelated maps differ by about 1.
     assert np.linalg.norm(points[3] - points[2], axis=1).mean() < 0.25
 

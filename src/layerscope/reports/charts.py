@@ -136,13 +136,19 @@ def thinned(count: int, most: int = MOST_LABELS) -> list[int]:
 
 def layer_axis(layers: Sequence[str], most: int = MOST_LABELS) -> Axis:
     """Long names lose their start. If that leaves two alike, the layers go by number."""
-    names = [
-        name if len(name) <= LONGEST_TICK else f"…{name[1 - LONGEST_TICK :]}" for name in layers
-    ]
-    label = "Layer"
+    names, label = list(map(_end_of, layers)), "Layer"
     if len(set(names)) < len(names):
         names, label = [str(number + 1) for number in range(len(layers))], "Layer number"
     return Axis(label, ticks={at: names[at] for at in thinned(len(names), most)}, layers=layers)
+
+
+def _end_of(name: str) -> str:
+    if len(name) <= LONGEST_TICK:
+        return name
+    end = name[1 - LONGEST_TICK :]
+    # Whole words read better, unless only a number would be left.
+    words = end.partition(".")[2]
+    return f"…{words if '.' in words else end}"
 
 
 def line_per_layer(

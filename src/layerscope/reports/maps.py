@@ -16,11 +16,15 @@ from layerscope.reports.charts import COLOURS, FAINT, Chart, Dots, Look, ordered
 from layerscope.reports.sections import counted
 from layerscope.reports.specs import data_uri
 
-# After Tableau 10, without its grey: grey means "no value" here.
+# The first ten follow Tableau 10, without its grey: grey means "no value" here.
 CLASS_COLOURS = ["#4e79a7", "#f28e2b", "#e15759", "#76b7b2", "#59a14f"]
 CLASS_COLOURS += ["#e3bd2d", "#b07aa1", "#ff9da7", "#9c755f", "#7b68ee"]
+CLASS_COLOURS += ["#17a2e0", "#b5338a", "#a2c93a", "#0f7f6f", "#c45a10"]
+CLASS_COLOURS += ["#a5bff0", "#7f7f1a", "#e07be0", "#2fd0a0", "#d9b38c"]
 WARNING = COLOURS[1]
 VALUE_BINS, MOST_KEYS, LAYERS_IN_A_FIGURE = 7, 20, 3
+# A class has gathered where it makes up this share of so many dots.
+GATHERED, AROUND = 0.7, 30
 DOUBTS = (0.25, 0.5, 0.9)
 CAUTION = (
     "Only closeness means anything: distances and clusters' sizes on a map are no measurement."
@@ -58,9 +62,10 @@ class MapView:
         return f"Each dot is one of {rows}, and similar rows lie together (t-SNE)."
 
     def faithfulness(self, at: int) -> str:
+        layer = self.profile.layers[at]
         if np.isnan(kept := self.profile.arrays["map/kept"][at]):
-            return "At this layer every row has many exact copies, which share a dot."
-        return f"This map keeps {kept:.0%} of each row's 10 nearest neighbours."
+            return f"At {layer} every row has many exact copies, which share a dot."
+        return f"At {layer}, the map keeps {kept:.0%} of a row's 10 nearest neighbours."
 
     def dots(self, at: int, title: str = "") -> Dots:
         first = self.colourings[0]
@@ -83,6 +88,19 @@ class MapView:
             {name: Look(colour, "o", "none") for name, colour in keys if len(keys) <= MOST_KEYS},
         )
 
+    def named_rows(self, at: int) -> list[int]:
+        """Return a row at the heart of each class that has gathered, to carry the class's name."""
+        from scipy.spatial import KDTree
+
+        if self.profile.target != "classes":
+            return []
+        points, codes = self.profile.arrays["map/points"][at], self.colourings[0].codes
+        distances, around = KDTree(points).query(points, min(len(points) // 5, AROUND))
+        purity = (codes[around] == codes[:, None]).mean(axis=1)
+        order = np.lexsort((distances.mean(axis=1), -purity))
+        firsts = order[np.sort(np.unique(codes[order], return_index=True)[1])]
+        return firsts[purity[firsts] >= GATHERED].tolist()
+
     def data(self) -> dict[str, Any]:
         """Return what the page's script draws."""
         profile, rows = self.profile, self.rows.to_dict("records")
@@ -92,6 +110,7 @@ class MapView:
             "colourings": [
                 each._asdict() | {"codes": _packed(each.codes)} for each in self.colourings
             ],
+            "named": [self.named_rows(at) for at in range(len(profile.layers))],
             "labels": [row["label"] if isinstance(row["label"], str) else "" for row in rows],
             "about": list(map(_about, rows)),
             "texts": [profile.texts.get(f"{row['split']}/{row['index']}", "") for row in rows],
@@ -178,7 +197,7 @@ def _ranges(edges: Sequence[float] | np.ndarray) -> list[str]:
 
 
 def _class_colours(count: int) -> list[str]:
-    """Beyond ten, hues step by the golden angle, so that neighbours in the list differ."""
+    """Beyond twenty, hues step by the golden angle, so that neighbours in the list differ."""
     if count <= len(CLASS_COLOURS):
         return CLASS_COLOURS[:count]
     shades = (

@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from layerscope.reports.charts import (
+    ABSENT_LABEL,
     ABSENT_LOOK,
     FAINT,
     GREY,
@@ -175,7 +176,7 @@ def _formatted(value: str, percent: bool) -> str:
     return f"format({value}, '{style}')"
 
 
-def _axis(name: str, axis: Axis, **more: Any) -> Spec:
+def _axis(name: str, axis: Axis, room: int = WIDTH - 60, **more: Any) -> Spec:
     spec: Spec = {"scale": name, "orient": "bottom" if name == "x" else "left", "tickCount": 5}
     spec |= {"title": shortened(axis.label, LONGEST_LABEL), **more}
     if not axis.ticks:
@@ -184,7 +185,7 @@ def _axis(name: str, axis: Axis, **more: Any) -> Spec:
     label = {"text": {"signal": f"{name}Ticks[indexof({name}Places, datum.value)]"}}
     spec |= {"values": {"signal": f"{name}Places"}, "encode": {"labels": {"update": label}}}
     longest = min(max(map(len, axis.ticks.values())), LONGEST_TICK)
-    if name == "x" and LETTER * (longest + 1) * len(axis.ticks) > WIDTH - 60:
+    if name == "x" and LETTER * (longest + 1) * len(axis.ticks) > room:
         spec |= {"labelAngle": -45, "labelAlign": "right", "labelBaseline": "middle"}
         spec |= {"labelOverlap": False, "labelPadding": 5}
     return spec | {"tickCount": 100}
@@ -273,6 +274,7 @@ def _scale(name: str, axis: Axis, domain: Any, **more: Any) -> Spec:
 
 def _plot_data(lines: list[Spec], absent: list[float]) -> list[Spec]:
     hidden = " || ".join(f"indexof(hidden, {name}) >= 0" for name in _NAMES)
+    is_shown = _filter(f"only ? {_answers_to('only')} : !({hidden})")
     away = "pow(scale('x', datum.x) - pointer[0], 2) + pow(scale('y', datum.y) - pointer[1], 2)"
     return [
         {
@@ -281,7 +283,7 @@ def _plot_data(lines: list[Spec], absent: list[float]) -> list[Spec]:
             "transform": [
                 {"type": "flatten", "fields": ["x", "y", "low", "high"], "index": "at"},
                 _formula("run", "isArray(datum.runs) ? datum.runs[datum.at] : datum.runs"),
-                _filter(f"only ? {_answers_to('only')} : !({hidden})"),
+                is_shown,
                 _filter("indexof(excluded, datum.run) < 0"),
                 _formula("defined", "isValid(datum.x) && isValid(datum.y)"),
             ],
@@ -291,9 +293,15 @@ def _plot_data(lines: list[Spec], absent: list[float]) -> list[Spec]:
         {
             "name": "bars",
             "source": "points",
-            "transform": [_filter("datum.spread == 'bars' && isValid(datum.low + datum.high)")],
+            "transform": [
+                _filter("datum.spread == 'bars' && isValid(datum.low) && isValid(datum.high)")
+            ],
         },
-        {"name": "absent", "values": [{"x": x} | _look(ABSENT_LOOK) for x in absent]},
+        {
+            "name": "absent",
+            "values": [{"x": x, "label": ABSENT_LABEL} | _look(ABSENT_LOOK) for x in absent],
+            "transform": [is_shown],
+        },
         {
             "name": "nearest",
             "source": "points",
@@ -320,7 +328,7 @@ def _plot_marks() -> list[Spec]:
     emphasis = {
         "strokeWidth": {"signal": f"datum.width + ({stands_out} || {is_chosen} ? 1.4 : 0)"},
         "stroke": {"signal": f"{stands_out} && datum.colour == '{FAINT}' ? '{INK}' : datum.colour"},
-        "defined": {"signal": "datum.defined && datum.stroked"},
+        "defined": {"signal": "datum.defined && datum.stroked > 0"},
     }
     band = {
         "fill": {"field": "colour"},
@@ -412,7 +420,7 @@ def _heat_map(heat: HeatMap) -> Spec:
             _scale("colour", Axis(""), [low, high]),
         ],
         "axes": [
-            _axis("x", heat.x),
+            _axis("x", heat.x, room=WIDTH // 2),
             _axis("y", heat.y),
             scale | {"scale": "colour", "orient": "right"},
         ],

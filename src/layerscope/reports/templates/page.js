@@ -364,6 +364,21 @@ function map(figure, data, layers, choice, tip, root) {
     }
   };
 
+  const paintNames = (named, ink, paper) => {
+    const taken = [];
+    Object.assign(pen, { font: "600 12px system-ui", textAlign: "center", lineJoin: "round" });
+    Object.assign(pen, { fillStyle: ink, strokeStyle: paper, lineWidth: 4 });
+    for (const row of named) {
+      const [name, [x, y]] = [data.labels[row].slice(0, 24), place(now, row)];
+      const half = pen.measureText(name).width / 2 + 3;
+      if (taken.some(([a, b, c]) => Math.abs(a - x) < half + c && Math.abs(b - y) < 14)) continue;
+      taken.push([x, y, half]);
+      pen.strokeText(name, x, y + 4);
+      pen.fillText(name, x, y + 4);
+    }
+    pen.lineWidth = 1;
+  };
+
   function draw() {
     [width, height] = [canvas.clientWidth, canvas.clientHeight];
     if (!width) return;
@@ -391,6 +406,8 @@ function map(figure, data, layers, choice, tip, root) {
     if (asImages?.checked && chosen === null) {
       const isLit = (row) => isShown(row) && [null, keyOf(row)[0]].includes(focus);
       paintImages(everyRow.filter(isLit), Math.min(width, height) / 21);
+    } else if (chosen === null) {
+      paintNames(data.named[at].filter(isShown), color, backgroundColor);
     }
     pen.fillStyle = pen.strokeStyle = color;
     if (chosen !== null) {
