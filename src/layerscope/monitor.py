@@ -53,16 +53,8 @@ class Monitor:
 
     def __call__(self, model: nn.Module, step: int) -> Profile | None:
         """Like `measure`. If an MLflow run is active, log `<metric>/<layer>` to it at `step`."""
-        profile = self.measure(model, step)
-        # Nobody can have started a run without importing MLflow.
-        if profile and (mlflow := sys.modules.get("mlflow")) and mlflow.active_run():
-            with private_mlflow():
-                from layerscope.tracking.profiles import log_step
-
-                try:
-                    log_step(profile, int(step))
-                except (LayerscopeError, OSError) as error:
-                    say(f"Step {step} is not in MLflow, and training goes on. {error}")
+        if (profile := self.measure(model, step)) and (run := active_run()):
+            log_to_run(profile, int(step), *run, curves=True)
         return profile
 
     def measure(self, model: nn.Module, step: int) -> Profile | None:
@@ -88,6 +80,23 @@ class Monitor:
             return {}
         points = curve_points(at_step(profile, step), profile.metrics)
         return {key: value for key, _, value in points}
+
+
+def active_run() -> tuple[Any, str] | None:
+    """Return MLflow's client and the run's id. Nobody can have started one without importing it."""
+    if (mlflow := sys.modules.get("mlflow")) and (run := mlflow.active_run()):
+        return mlflow.MlflowClient(), run.info.run_id
+    return None
+
+
+def log_to_run(profile: Profile, step: int, client: Any, run_id: str, curves: bool) -> None:
+    with private_mlflow():
+        from layerscope.tracking.profiles import log_step
+
+        try:
+            log_step(profile, step, client, run_id, curves)
+        except (LayerscopeError, OSError) as error:
+            say(f"Step {step} is not in MLflow, and training goes on. {error}")
 
 
 def _fixed(data: Any, options: Options) -> Any:

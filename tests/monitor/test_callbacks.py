@@ -17,6 +17,7 @@ from layerscope import Monitor
 from layerscope.callbacks import huggingface
 from layerscope.callbacks.lightning import MonitorCallback
 from layerscope.reports.history_charts import history_charts
+from layerscope.reports.page import render_report
 from layerscope.tracking.reading import fetch_runs
 from tests.monitor.test_monitor import DATA, QUICK, network
 from tests.servers import HOST, free_port, mlflow_server
@@ -106,6 +107,8 @@ def test_lightning(client, server, tmp_path):
     torch.testing.assert_close(watched, fit(logger=False), rtol=0, atol=0)
     assert_logged(client, loggers[0].run_id, monitor, "rankme", "net.2", [0, 6, 12])
     assert pd.read_csv(f"{loggers[1].log_dir}/metrics.csv")["rankme/net.2"].count() == 3
+    (run,) = fetch_runs(client, experiment="lit")
+    assert run.history["step"].unique().tolist() == [0, 6, 12]
 
 
 def test_the_hugging_face_trainer(client, tmp_path):
@@ -140,3 +143,6 @@ def test_the_hugging_face_trainer(client, tmp_path):
     assert len(losses) == 2
     run_id = mlflow.last_active_run().info.run_id
     assert_logged(client, run_id, monitor, "rankme", "bert.encoder.layer.0", [0, 3, 6])
+    (run,) = fetch_runs(client, [run_id])
+    assert (run.params["num_train_epochs"], run.scores["loss"]) == (2, losses[-1])
+    assert str(tmp_path) not in render_report([run])

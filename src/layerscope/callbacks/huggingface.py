@@ -4,7 +4,7 @@ from typing import Any
 
 from transformers import Trainer, TrainerCallback
 
-from layerscope.monitor import Monitor
+from layerscope.monitor import Monitor, active_run, log_to_run
 
 
 class MonitorCallback(TrainerCallback):
@@ -29,8 +29,13 @@ class MonitorCallback(TrainerCallback):
 
     def _log(self) -> None:
         trainer: Any = self.trainer
-        if trainer.is_world_process_zero():
+        step = trainer.state.global_step
+        if trainer.is_world_process_zero() and (
+            scalars := self.monitor.scalars(trainer.model, step)
+        ):
             # Any log clears this flag, and the trainer would then skip its own for the epoch.
             is_due = trainer.control.should_log
-            trainer.log(self.monitor.scalars(trainer.model, trainer.state.global_step))
+            trainer.log(scalars)
             trainer.control.should_log = is_due
+            if self.monitor.profile and (run := active_run()):
+                log_to_run(self.monitor.profile, step, *run, curves=False)

@@ -1,8 +1,9 @@
 """Watching a LightningModule's layers while it trains."""
 
 from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.loggers import MLFlowLogger
 
-from layerscope.monitor import Monitor
+from layerscope.monitor import Monitor, log_to_run
 
 
 class MonitorCallback(Callback):
@@ -27,6 +28,10 @@ class MonitorCallback(Callback):
     def _log(self, trainer: Trainer, model: LightningModule) -> None:
         # `model.log` would add them to what checkpoints and early stopping can watch, on one rank.
         if trainer.is_global_zero:
-            scalars = self.monitor.scalars(model, trainer.global_step)
+            step = trainer.global_step
+            scalars = self.monitor.scalars(model, step)
             for logger in trainer.loggers:
-                logger.log_metrics(scalars, trainer.global_step)
+                logger.log_metrics(scalars, step)
+                if scalars and self.monitor.profile and isinstance(logger, MLFlowLogger):
+                    run = logger.experiment, str(logger.run_id)
+                    log_to_run(self.monitor.profile, step, *run, curves=False)

@@ -56,19 +56,21 @@ def log_profile(profile: Profile, *, step: int | None = None, images: bool | Non
 
 
 @tracking_errors()
-def log_step(profile: Profile, step: int) -> None:
-    """Add a step to the active run's curves, and keep there what a report on that run needs."""
-    check_reachable(mlflow.get_tracking_uri())
-    client, active = mlflow.MlflowClient(), mlflow.active_run()
-    assert active is not None
-    log(client, active.info, curve_points(at_step(profile, step), profile.metrics))
+def log_step(
+    profile: Profile, step: int, client: mlflow.MlflowClient, run_id: str, curves: bool
+) -> None:
+    """Keep in a run what a report on it needs, and add the step to its curves if asked."""
+    check_reachable(client.tracking_uri)
+    tracked, table = client.get_run(run_id), at_step(profile, step)
+    if curves:
+        log(client, tracked.info, curve_points(table, profile.metrics))
     # A file for each step, so that a resumed training loses none of the earlier ones.
-    files = {f"{layout.STEPS_FOLDER}/{step}.csv": as_csv(at_step(profile, step))}
-    if is_free := not _holds_a_profile(client.get_run(active.info.run_id)):
+    files = {f"{layout.STEPS_FOLDER}/{step}.csv": as_csv(table)}
+    if is_free := not _holds_a_profile(tracked):
         files |= profile.shareable(with_images=False).files()
-    log_files(client, active.info, {f"{layout.RESULTS_FOLDER}/{k}": v for k, v in files.items()})
+    log_files(client, tracked.info, {f"{layout.RESULTS_FOLDER}/{k}": v for k, v in files.items()})
     if is_free:
-        _mark(client, active.info, profile.params, MONITORED)
+        _mark(client, tracked.info, profile.params, MONITORED)
 
 
 def _holds_a_profile(tracked: mlflow.entities.Run) -> bool:
