@@ -6,6 +6,7 @@ import torch
 
 from layerscope.benchmarks.host_check import fast_recipe, run_parts, tracked_sweep
 from layerscope.benchmarks.training import (
+    own_network_measurements,
     random_images,
     share_of_matrix_rate,
     training_measurements,
@@ -38,5 +39,7 @@ def test_the_small_sweep_runs_without_dvc_and_reads_back_its_device():
 def test_the_training_benchmarks_run_and_agree_with_plain_pytorch():
     lines = list(training_measurements(CPU, widths=(4,), steps=1))
     assert [line.agrees for line in lines] == [None, True] * 2
+    lines = list(own_network_measurements(CPU, [("small_resnet", 8, 16, True, 1)], steps=1))
+    assert [line.agrees for line in lines] == [None, True]
     assert share_of_matrix_rate(CPU, width=4, side=128)[1].ratio > 0
     assert fast_recipe(random_images(8), CPU, width=4, epochs=1)["test_rows"] == 1

@@ -1,22 +1,28 @@
 """The trainer against plain PyTorch, with a DataLoader and torchvision's transforms."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
-from torchvision import transforms
+from torch.utils.data import DataLoader, Dataset, TensorDataset
+from torchvision import models, transforms
+from torchvision.models.resnet import BasicBlock
 
 from layerscope.benchmarks.harness import Contender, Measurement, compare
 from layerscope.datasets.image_set import ImageSet
+from layerscope.datasets.source import Source
 from layerscope.devices import keep_freed_memory
+from layerscope.studies.custom.recipe import Training
+from layerscope.studies.custom.study import CustomSettings
 from layerscope.studies.oyallon.network import plain_network
 from layerscope.studies.oyallon.recipe import prepare
 from layerscope.studies.oyallon.study import PlainSettings
@@ -24,12 +30,19 @@ from layerscope.training.loop import fit
 
 CPU_STEPS, GPU_STEPS = 20, 200
 BATCH_SIZE = 128
+LOADER_WORKERS = {0, min(8, (os.cpu_count() or 1) // 2)}
+# A function of this module, the side of the images, the batch size, `augment`, and the target.
+OWN_NETWORKS = (
+    ("small_resnet", 32, BATCH_SIZE, True, 1.5),
+    ("small_resnet", 32, BATCH_SIZE, False, 1.5),
+    ("resnet18", 128, 16, False, 1.0),
+)
 
 
-def random_images(rows: int) -> ImageSet:
+def random_images(rows: int, side: int = 32) -> ImageSet:
     """The time of a step does not depend on what the images show."""
     random = np.random.default_rng(0)
-    pixels = random.integers(256, size=(rows, 3, 32, 32), dtype=np.uint8)
+    pixels = random.integers(256, size=(rows, 3, side, side), dtype=np.uint8)
     labels = random.integers(10, size=rows)
     return ImageSet("random", list("0123456789"), pixels, labels, pixels[:1], labels[:1], True)
 
@@ -47,8 +60,9 @@ def training_measurements(
             settings = _paper_settings(images, width, degree)
             with TemporaryDirectory() as work:
                 ours = _our_epochs(settings, images, device, Path(work))
-                loaders = {0, min(8, (os.cpu_count() or 1) // 2)}
-                theirs = [_plain_epochs(settings, images, device, count) for count in loaders]
+                theirs = [
+                    _plain_epochs(settings, images, device, count) for count in LOADER_WORKERS
+                ]
                 for epochs in (ours, *theirs):
                     next(epochs)
                 yield from compare(
@@ -58,6 +72,61 @@ def training_measurements(
                     partial(_same_gradients, settings),
                     target=5 if on_gpu else 2,
                 )
+
+
+def own_network_measurements(
+    device: torch.device, cases: Iterable[Any] = OWN_NETWORKS, steps: int | None = None
+) -> Iterator[Measurement]:
+    """Time a sweep's default recipe against AdamW in float32. Both have run an epoch before."""
+    keep_freed_memory()
+    steps = steps or (GPU_STEPS if device.type == "cuda" else CPU_STEPS)
+    for name, side, size, augment, target in cases:
+        images = random_images(steps * size, side)
+        tensors = torch.tensor(images.train_images) / 255, torch.tensor(images.train_labels)
+        data = _Pictures(images) if augment else TensorDataset(*tensors)
+        keys = {"epochs": 1000, "batch_size": size, "validation": 0, "augment": augment}
+        settings = CustomSettings(model=f"{__name__}:{name}", **keys).on(images)
+        training, theirs = Training(settings, Source.of(images), device), []
+        for workers in LOADER_WORKERS:
+            network = deepcopy(training.network)
+            optimiser = torch.optim.AdamW(network.parameters())
+            theirs.append(_loader_epochs(network, optimiser, data, size, workers))
+        with TemporaryDirectory() as work:
+            ours = training.loop(Path(work))(lambda _: None)
+            for epochs in (ours, *theirs):
+                next(epochs)
+            how = f"{'bfloat16' if training.bfloat16 else 'float32'}{', augmented' * augment}"
+            yield from compare(
+                f"{steps} training steps, {name}, {size} × {side} px, {how}, {device.type}",
+                ours.__next__,
+                [Contender("plain PyTorch", epochs.__next__) for epochs in theirs],
+                partial(_same_logits, training, network),
+                target,
+            )
+
+
+def small_resnet(classes: int) -> nn.Module:
+    """Three residual blocks, of 16, 32 and 64 channels."""
+    layers: list[nn.Module] = [nn.Conv2d(3, 16, 3, 1, 1), nn.BatchNorm2d(16), nn.ReLU()]
+    layers.append(BasicBlock(16, 16))
+    for width in (32, 64):
+        layers.append(BasicBlock(width // 2, width, 2, nn.Conv2d(width // 2, width, 1, 2)))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, classes))
+
+
+def resnet18(classes: int) -> nn.Module:
+    return models.resnet18(num_classes=classes)
+
+
+@torch.no_grad()
+def _same_logits(training: Training, plain: nn.Module, *_: object) -> bool:
+    """The timed runs draw different batches, so compare one pass with the same weights."""
+    plain.load_state_dict(training.network.state_dict())
+    inputs, _labels = next(iter(training.train))
+    with torch.autocast(training.device.type, torch.bfloat16, training.bfloat16):
+        ours = training.network.train()(inputs)
+    theirs = plain.train()(inputs.contiguous())
+    return bool((ours - theirs).norm() <= 0.05 * theirs.norm())
 
 
 def share_of_matrix_rate(device: torch.device, width: int, side: int) -> list[Measurement]:
@@ -114,7 +183,7 @@ class _Pictures(Dataset):
         self.labels = images.train_labels
         self.transform = transforms.Compose(
             [
-                transforms.RandomCrop(32, padding=2, padding_mode="reflect"),
+                transforms.RandomCrop(images.shape[-1], padding=2, padding_mode="reflect"),
                 transforms.RandomHorizontalFlip(),
                 transforms.ToTensor(),
                 transforms.Normalize([0.5] * 3, [0.29] * 3),
@@ -150,9 +219,16 @@ def _plain_epochs(
     optimiser = torch.optim.SGD(
         network.parameters(), settings.learning_rate or 0, 0.9, weight_decay=2e-4
     )
+    return _loader_epochs(network, optimiser, _Pictures(images), BATCH_SIZE, workers)
+
+
+def _loader_epochs(
+    network: nn.Module, optimiser: torch.optim.Optimizer, data: Dataset, size: int, workers: int
+) -> Iterator[float]:
+    device = next(network.parameters()).device
     loader = DataLoader(
-        _Pictures(images),
-        BATCH_SIZE,
+        data,
+        size,
         shuffle=True,
         num_workers=workers,
         persistent_workers=workers > 0,
