@@ -28,8 +28,8 @@ class Awkward(nn.Module):
 
     def __init__(self, classes):
         super().__init__()
-        self.conv, self.head = nn.Conv2d(1, 4, 3), nn.LazyLinear(classes)
-        self.tied, self.frozen = nn.Conv2d(1, 4, 3), nn.Linear(2, 2).requires_grad_(False)
+        self.conv, self.head = nn.Conv2d(1, 8, 3), nn.LazyLinear(classes)
+        self.tied, self.frozen = nn.Conv2d(1, 8, 3), nn.Linear(2, 2).requires_grad_(False)
         self.tied.weight = self.conv.weight
         self.register_buffer("mask", torch.tensor([0, -torch.inf]))
 

@@ -28,7 +28,7 @@ def test_nothing_is_trained_or_probed_again(upgraded):
     output = upgraded.repro("probes") + upgraded.inline("track", "report")
     assert "Training" not in output
     assert [line for line in output.splitlines() if "Probing" in line] == [
-        "Probing models/mine: knn, collapse"
+        "Probing models/mine: knn, collapse, maps"
     ]
     after = upgraded.results("sweep", "train")
     assert {name: after[name] for name in before if "index" not in name}.items() <= before.items()

@@ -13,7 +13,7 @@ from tests import networks
 from tests.projects import TO_TRACK, Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
-LONG = {"data": "stripes", "recipe": "paper", "epochs": 60, "batch_size": 16, "depth": 7}
+LONG = {"data": "stripes", "recipe": "paper", "epochs": 40, "batch_size": 16, "depth": 7}
 SWEEP = [sys.executable, "-m", "layerscope.stages.sweep"]
 
 

@@ -147,7 +147,9 @@ def test_tpe_prunes_never_repeats_a_cell_and_continues_where_it_stopped(project)
     project.inline("sweep")
     first = project.json("results/sweep/index.json")["trials"]
     project.edit("sweeps.search.tpe.trials", 10)
-    assert project.inline("sweep").count("Training 1 of 1") == 1
+    assert re.findall(r"Training \w.*", project.inline("sweep")) == [
+        "Training search, trial 10 of 10."
+    ]
     index = project.json("results/sweep/index.json")
     assert index["trials"][:9] == first
     assert len({trial["name"] for trial in index["trials"]}) == 10

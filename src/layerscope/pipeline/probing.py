@@ -62,7 +62,12 @@ def probe_features(params: Params) -> None:
             job = ProbeJob(trial, index["of_trial"][trial.fingerprint], options, names, own_probes)
             for epoch, key in index.get("of_epoch", {}).get(trial.fingerprint, {}).items():
                 job.epochs[int(epoch)] = ProbeJob(trial, key, for_epochs(options), None, own_probes)
-            jobs[trial.fingerprint] = job
+            # A result whose parts were not kept could gain maps only by running its probes again.
+            plain = replace(job, options=replace(options, maps=False))
+            is_old = store.find(plain.fingerprint) and not all(
+                map(store.find, plain.parts[FEATURES])
+            )
+            jobs[trial.fingerprint] = plain if is_old else job
     for job in jobs.values():
         job.run(store)
     every = [each for job in jobs.values() for each in (job, *job.epochs.values())]

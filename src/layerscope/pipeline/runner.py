@@ -45,13 +45,13 @@ class Runner:
 
         return LiveViews(root())
 
-    def run(self, jobs: list[Job], plans: "dict[str, OptunaPlan]") -> None:
-        """`plans` has the Optuna study of each sweep."""
+    def run(self, jobs: list[Job], plans: "dict[str, OptunaPlan]", which: str = "") -> None:
+        """`plans` has the Optuna study of each sweep. `which` names the jobs of a search."""
         # Two sweeps can share a training, and ask for different epochs of it.
         epochs = wanted_epochs(jobs)
         unique = {j.trial.fingerprint: replace(j, epochs=epochs[j.trial.fingerprint]) for j in jobs}
         if missing := {key: job for key, job in unique.items() if self._needs_training(job.trial)}:
-            say(f"Training {len(missing)} of {len(jobs)} trials.")
+            say(f"Training {which or f'{len(missing)} of {len(jobs)} trials'}.")
             self._train(missing, plans)
         replays = {key: replay_of(self.store, job) for key, job in unique.items()}
         if missing := {key: job for key, job in replays.items() if job}:

@@ -86,7 +86,9 @@ class TpeSearch:
             if not batch:
                 say(f"{self.planner.name}: the search space has only {len(jobs)} different cells.")
                 break
-            runner.run([job for _, job in batch], {self.planner.name: self.plan})
+            numbers = " to ".join(map(str, sorted({len(jobs) + 1, len(jobs) + len(batch)})))
+            which = f"{self.planner.name}, trial {numbers} of {self.tpe.trials}"
+            runner.run([job for _, job in batch], {self.planner.name: self.plan}, which)
             for asked, job in batch:
                 self._tell(asked, read_outcome(job.trial))
                 jobs.append(job)

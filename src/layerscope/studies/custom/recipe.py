@@ -29,6 +29,8 @@ from layerscope.training.outcome import Outcome, Workplace
 from layerscope.training.trial import CHECKPOINT, Loop, follow
 
 WARM_UP = 0.1  # of the steps
+# Where the first convolution has fewer channels, they do not fill a vector register.
+FEWEST_CHANNELS_LAST = 8
 
 
 def adamw_recipe(network: nn.Module, settings: CustomSettings, steps: int) -> Recipe:
@@ -139,7 +141,10 @@ class Training:
         recipe = adamw_recipe(self.network, self.settings, self.task.steps)
         state = deepcopy(self.network.state_dict())
         precisions = dict.fromkeys([uses_bfloat16(recipe, self.device), False])
-        layouts = torch.channels_last, torch.contiguous_format
+        first = next((len(w) for w in self.network.parameters() if w.ndim == 4), 0)
+        layouts = [torch.channels_last] * (first >= FEWEST_CHANNELS_LAST) + [
+            torch.contiguous_format
+        ]
         for self.bfloat16, layout in product(precisions, layouts):
             self._lay_out(layout)
             # If the plainest way fails too, training raises that error.
