@@ -66,9 +66,10 @@ def test_samples_name_the_users_files_which_reach_a_server_only_on_request(proje
     database = shutil.copy(project.folder / "mlflow.db", tmp_path)
     with mlflow_server(f"sqlite:///{database}", tmp_path, port):
         assert "Its stored features are used" in project.inline()
-        assert len(list(stored.rglob("report.html"))) == 1
+        assert len(list(stored.rglob("report.html"))) == 2
         for file in stored.rglob("*.*"):
-            assert file.suffix != ".png"
+            assert file.suffix not in (".png", ".jpg")
+            assert file.name != "texts.json"
             assert b"private-" not in file.read_bytes()
         project.edit("probes", {"upload_images": True})
         project.inline("track")
