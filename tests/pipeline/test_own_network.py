@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import pandas as pd
@@ -174,6 +175,23 @@ def test_a_trial_is_stale_when_anything_that_made_it_changes(project):
     (project.folder / "config.json").write_text("4")
     with pytest.raises(layerscope.LayerscopeError, match=r"config\.json has changed since the run"):
         project.inline("sweep")
+
+
+def test_an_experiments_copy_gets_the_ignored_files_that_the_network_reads(project, tmp_path):
+    with_nets(project, kind="late")
+    (project.folder / "late.py").write_text("SCALE = 1")
+    real = shutil.copytree(project.folder, tmp_path / "real")
+    (real / "config.json").write_text("5")
+    project.variables["DVC_ROOT"] = str(real)
+    project.inline("check", "data", "sweep")
+    assert trials(project)["mine/seed0"]["status"] == "complete"
+
+    # A module of the same name, from another project, is not taken for this one's.
+    (real / "late.py").write_text("SCALE = 100")
+    with project.as_current_folder():
+        sys.path.insert(0, str(real))
+        assert __import__("late").SCALE == 100
+        assert layerscope.load_network("mine/seed0").scale == 5
 
 
 def test_a_trial_that_raises_fails_alone_and_keeps_its_traceback(project):

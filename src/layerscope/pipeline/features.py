@@ -52,7 +52,9 @@ def store_features(params: Params) -> None:
             store.forget(trial.fingerprint)
     work = {trial.fingerprint: partial(_of_model, trial, params) for trial in own.values()}
     trained, snapshots = read_trials(*TRAINING_STAGES), read_index("sweep").get("epochs", {})
-    of_trial, of_epoch = {t.fingerprint: t.fingerprint for t in own.values()}, defaultdict(dict)  # type: ignore[var-annotated]
+    of_trial = {trial.fingerprint: trial.fingerprint for trial in own.values()}
+    of_epoch: dict[str, dict[str, str]] = defaultdict(dict)
+    shared: dict[str, Options] = {}
 
     def planned(trial: Trial, stored: str, options: Options, is_sample: bool) -> str:
         """`stored` is the key of the weights."""
@@ -66,9 +68,7 @@ def store_features(params: Params) -> None:
 
     for trial in (trial for trial in trained if read_outcome(trial).get("weights")):
         options = params.options_for(trial)
-        if options != params.options_for(
-            next(t for t in trained if t.fingerprint == trial.fingerprint)
-        ):
+        if shared.setdefault(trial.fingerprint, options) != options:
             raise LayerscopeError(
                 f"Another sweep has the trial {trial.name} too, but another `probe`."
             )

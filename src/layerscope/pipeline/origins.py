@@ -1,15 +1,19 @@
 """What a network of the user's is made of: the hashes of its code, its files and its weights."""
 
 import re
+import shutil
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from traceback import extract_tb
 from typing import Any, NamedTuple
 
+import psutil
+
 from layerscope.console import say
 from layerscope.errors import LayerscopeError, ModelError
-from layerscope.files import digest
+from layerscope.files import atomic, digest
 from layerscope.pipeline.fingerprints import content_digest
 from layerscope.pipeline.paths import root, users_path
 from layerscope.pipeline.watching import is_users
@@ -37,6 +41,13 @@ def settled(
         is_lacking = True
     if is_lacking and root() != Path.cwd().resolve():
         there = tried_in(root())
+        # The copy that `dvc exp` runs in lacks what git ignores. Its code is the experiment's own.
+        absent = [name for name in there.origin["read"] if not Path(name).exists()]
+        if absent := [name for name in absent if not name.endswith(".py")]:
+            for name in absent:
+                with atomic(Path(name)) as partial:
+                    shutil.copyfile(root() / name, partial)
+            return settled(who, tried_in, stored, results)
         if not there.failure and there.origin != stored:
             raise LayerscopeError(
                 f"{who}: {failure} The copy that `dvc exp` runs in lacks the files that "
@@ -122,6 +133,18 @@ def changed_files(origin: Origin) -> list[str]:
         return users_digest(file) != known if file.is_file() else name.endswith(".py")
 
     return [name for name, known in origin.get("read", {}).items() if differs(name, known)]
+
+
+def forget_stale_imports(origin: Origin) -> None:
+    """A notebook may hold a module of that name from another project, or from before an edit."""
+    started = psutil.Process().create_time()
+    for name, module in list(sys.modules.items()):
+        file = Path(str(getattr(module, "__dict__", {}).get("__file__")))
+        for own in (own for own in origin["read"] if file.as_posix().endswith(f"/{own}")):
+            if is_users(file) and (not file.samefile(own) or file.stat().st_mtime > started):
+                del sys.modules[name]
+                break
+    sys.path[:] = [str(Path.cwd()), *(entry for entry in sys.path if entry != str(Path.cwd()))]
 
 
 def check_unchanged(origin: Origin) -> None:

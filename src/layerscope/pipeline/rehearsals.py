@@ -63,7 +63,7 @@ def _published() -> dict[str, Origin]:
 
 @dataclass
 class Rehearsals:
-    """Cells that differ only in layerscope's own numbers, such as the rate, share a rehearsal."""
+    """Cells that differ only in what the user's code never sees share a rehearsal."""
 
     params: Params
     prepared: dict[str, Prepared]
@@ -80,7 +80,10 @@ class Rehearsals:
     def tried(self, sweep: str, cell: CustomSettings) -> Tried:
         data = self.prepared[cell.data]
         settings, options = filled(sweep, cell, data), self.params.options(CUSTOM, sweep)
-        key = digest(cell.model, cell.weights, cell.train, cell.arguments, data.content_hash)
+        # A loop of the user's gets our numbers too, and may fail with some of them only.
+        unused = {"data", "seed", *(() if cell.train else CustomSettings.model_fields)}
+        given = cell.model_dump(exclude=unused)
+        key = digest(cell.model, cell.weights, given, data.content_hash)
 
         def tried_in(folder: Path) -> Tried:
             return rehearsed(folder, settings, data.path, options.device, options)
@@ -112,45 +115,58 @@ class _RehearsedError(Exception):
 def _rehearse(
     folder: Path, settings: CustomSettings, data: Path, device: str, options: Options | None
 ) -> Tried:
-    from layerscope.capture.sources import source_features
     from layerscope.devices import torch_device
     from layerscope.studies.custom.arguments import Functions
     from layerscope.studies.custom.recipe import Training
-    from layerscope.training.outcome import Outcome, Workplace
-
-    def stop_after_an_epoch(outcome: Outcome) -> None:
-        if outcome.curves:
-            raise _RehearsedError
 
     source, target = source_at(data), torch_device(device)
     os.chdir(folder)
     origin: Origin = {}
     failure = None
-    with (
-        TemporaryDirectory() as work,
-        watching(*filter(None, [settings.model, settings.train])) as files,
-    ):
+    with watching(*filter(None, [settings.model, settings.train])) as files:
         try:
             with as_users_errors():
                 origin["arguments"] = Functions(settings).arguments()
-                training = Training(located(settings), source, target, ROWS)
-                origin["weights"] = _given_weights(
-                    training.network, training.built(settings.seed + 1).network
+                training, other = (
+                    Training(
+                        located(settings).model_copy(update={"seed": seed}), source, target, ROWS
+                    )
+                    for seed in (0, 1)
                 )
+                origin["weights"] = _given_weights(training.network, other.network)
+                _first_epoch(training)
                 if options:
-                    few = replace(options, verbose=False, baseline=False)
-                    cut: Any = {
-                        name: replace(split, rows=split.rows[:ROWS])
-                        for name, split in source.splits.items()
-                    }
-                    list(source_features(training.model, replace(source, **cut), few))
-                with suppress(_RehearsedError):
-                    training.run(Workplace(target, Path(work), on_epoch=stop_after_an_epoch))
+                    _capture_few(other, options)
         except LayerscopeError as error:
             failure = error
     # The weights file is in the weights' hash already.
-    origin |= hashes_of(files - {users_path(settings.weights or "")})
-    return Tried(origin, failure, lacks_something(failure))
+    weights = users_path(settings.weights or "")
+    origin |= hashes_of(files - {weights})
+    return Tried(origin, failure, lacks_something(failure) or not weights.exists())
+
+
+def _first_epoch(training: Any) -> None:
+    from layerscope.training.outcome import Outcome, Workplace
+
+    def stop(outcome: Outcome) -> None:
+        if outcome.curves:
+            raise _RehearsedError
+
+    with TemporaryDirectory() as work, suppress(_RehearsedError):
+        training.run(Workplace(training.device, Path(work), on_epoch=stop))
+
+
+def _capture_few(training: Any, options: Options) -> None:
+    from layerscope.capture.sources import source_features
+
+    splits = training.source.splits
+    few = {name: replace(split, rows=split.rows[:ROWS]) for name, split in splits.items()}
+    quiet = replace(options, verbose=False, baseline=False)
+    try:
+        list(source_features(training.model, replace(training.source, **few), quiet))
+    except LayerscopeError as error:
+        # A layer may be missing from some cells only, which must not stop the others.
+        raise ModelError(str(error)) from error
 
 
 def _given_weights(*builds: Any) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import chdir, nullcontext
+from contextlib import chdir
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,18 +46,21 @@ def load_network(name: str, project: str | Path = ".") -> nn.Module:
 
     Your own is built by your function, which is imported from the project.
     """
-    from layerscope.pipeline.origins import changed_files
+    from layerscope.pipeline.origins import changed_files, forget_stale_imports
     from layerscope.studies import STUDIES
 
     trial = _named(name, Path(project), "sweep", "train")
     folder = Path(project).resolve() / RESULTS / trial.stage / trial.fingerprint
     weights, outcome = _checked(folder, WEIGHTS, name), read_json(folder / OUTCOME)
-    with chdir(project) if "read" in outcome else nullcontext():
+    if "read" not in outcome:
+        return STUDIES[trial.study].read(weights).network
+    with chdir(project):
         if changed := changed_files(outcome):
             raise LayerscopeError(
                 f"{changed[0]} has changed since {name} was trained, so it would build another "
                 "network. Restore the file, or run `dvc repro`."
             )
+        forget_stale_imports(outcome)
         return STUDIES[trial.study].read(weights).network
 
 

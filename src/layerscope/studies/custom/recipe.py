@@ -13,7 +13,6 @@ import torch
 from torch import nn
 from torch.optim import AdamW
 
-from layerscope.capture.loading import LoadedModel
 from layerscope.datasets.source import Source, Split
 from layerscope.errors import LayerscopeError
 from layerscope.splits import folds_of, stratified_split
@@ -88,7 +87,10 @@ class Training:
         self.functions = Functions(settings)
         rows, held_out = validation_split(source, settings.validation)
         self.blueprint = blueprint_of(self.functions, source, rows)
-        self.model = self.built(settings.seed)
+        seed_torch(settings.seed, 0)
+        self.model = build_model(
+            self.blueprint, Path(settings.weights) if settings.weights else None
+        )
         self.network = self.model.network.to(device)
 
         def batches(split: Split, rows: np.ndarray) -> Batches:
@@ -105,6 +107,15 @@ class Training:
         score = SCORE_OF_TARGET.get(str(source.target), "")
         objective, direction = settings.judged_by()
         is_scored = len(held_out) and not settings.has_own_objective
+        if (
+            is_scored
+            and score != "accuracy"
+            and not np.ptp(source.train.labels[held_out], axis=0).any()
+        ):
+            raise LayerscopeError(
+                f"The {len(held_out)} validation row(s) all have the same labels, so they give no "
+                f"{score}. Raise `validation`, or set it to 0."
+            )
         self.task = Task(
             settings.epochs * len(self.train),
             len(self.train),
@@ -120,11 +131,6 @@ class Training:
             # Lazy layers get their weights from the first batch.
             with torch.no_grad():
                 outputs_of(self.network.eval(), next(iter(self.train))[0])
-
-    def built(self, seed: int) -> LoadedModel:
-        seed_torch(seed, 0)
-        weights = self.settings.weights
-        return build_model(self.blueprint, Path(weights) if weights else None)
 
     def loop(self, folder: Path) -> Loop:
         if self.functions.loop:
@@ -142,10 +148,8 @@ class Training:
         state = deepcopy(self.network.state_dict())
         precisions = dict.fromkeys([uses_bfloat16(recipe, self.device), False])
         first = next((len(w) for w in self.network.parameters() if w.ndim == 4), 0)
-        layouts = [torch.channels_last] * (first >= FEWEST_CHANNELS_LAST) + [
-            torch.contiguous_format
-        ]
-        for self.bfloat16, layout in product(precisions, layouts):
+        layouts = [torch.channels_last] if first >= FEWEST_CHANNELS_LAST else []
+        for self.bfloat16, layout in product(precisions, [*layouts, torch.contiguous_format]):
             self._lay_out(layout)
             # If the plainest way fails too, training raises that error.
             with suppress(Exception):
@@ -161,9 +165,8 @@ class Training:
     def _lay_out(self, layout: torch.memory_format) -> None:
         self.network.zero_grad()
         for weight in self.network.parameters():
-            weight.data = (
-                weight.data.clone(memory_format=layout) if weight.ndim == 4 else weight.data
-            )
+            if weight.ndim == 4:
+                weight.data = weight.data.clone(memory_format=layout)
         self.train.layout = self.validation.layout = self.test.layout = layout
 
     def run(self, place: Workplace) -> Outcome:
@@ -175,8 +178,6 @@ class Training:
         if self.functions.loop:
             # A loop may go on after its last yield, such as to restore its best weights.
             outcome.scores |= self.task.validated(self.network)
-        if self.settings.is_validated() and self.task.objective not in outcome.scores:
-            return Outcome("failed", "the labels of the validation rows do not vary")
         if not self.settings.has_own_objective:
             scores = self.task.goal.scores(self.network, self.test)
             outcome.scores |= {f"test_{name}": value for name, value in scores.items()}
