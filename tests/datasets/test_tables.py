@@ -89,7 +89,9 @@ def test_in_a_published_tsv_a_quote_is_text():
         ("text,label\na,1\ntext,label\n", "Line 3 .* repeats the header"),
         ("text,label,Label\na,1,2\n", "2 columns named 'label'"),
         ("text,label\na,1\nb,NA\nc,0\n", "Line 3 .* 'NA' among numbers"),
-        ("text;label\na;1,5\nb;2\n", "Line 2 .* '1,5'. Write numbers with a decimal point"),
+        ("text;label\na;1,5\nb;2\n", "Line 2 .* '1,5'. Write numbers like"),
+        ("text,label\na,3\nb,−2\nc,1 200\n", "Line 3 .* '−2'. Write numbers like.* 2 rows"),
+        ("text,label\na,good\nb,Good.\nc,good\n", "Line 3 .* 'Good.', and elsewhere 'good'"),
         ("text,label,split\na,1,train\nb,0,tset\n", "Line 3 .* 'tset', and not train"),
         ("image,label\nabsent.png,1\n", "Line 2 .* 'absent.png', and no such file"),
         ("words,tags\na b,X Y\nc d,X\n", "Line 3 .* not one label for each word"),
@@ -135,7 +137,7 @@ def test_words_in_a_cell(cell):
 
 
 def test_options_name_other_columns_and_no_split_divides_a_group():
-    rows = "".join(f"t{n},{n % 2},{n // 2 % 2},p{n // 4}\n" for n in range(40))
+    rows = "".join(f"t{n},{n % 2},{n // 2 % 2},{n // 4}{'.0' * (n % 2)}\n" for n in range(40))
     names = {"input_column": "note", "label_column": ["Fever", "cough"], "group_column": "patient"}
     opened = source("note,fever,cough,patient\n" + rows, **names)
     assert (opened.target, opened.classes) == ("multilabel", ["fever", "cough"])

@@ -33,6 +33,9 @@ FILE_NAMES = (
 LABEL_NAMES = ("label", "labels", "target", "class", "y")
 TAG_NAMES = ("tags", "ner_tags", "pos_tags", "upos")
 NUMBER = re.compile(r"[+-]?(0|[1-9]\d*|(?=\.\d))(\.\d+)?([eE][+-]?\d+)?")
+# Digits with a decimal comma, a thousands mark, a unit's sign, or another sort of minus.
+ODD_NUMBER = re.compile(r"(?=.*\d)(?=.*[^\w\s.+-]|.*\d[\s-]|.*\..*\.)[\W\d]+")
+IF_A_CLASS = "or set `task` to classification if it is a class of its own"
 NO_VALUE = re.compile(r"(?i)#?n/?a|nan|null|none|[-–?.]|#[a-z/0]+[!?]")
 
 
@@ -73,7 +76,6 @@ class Columns:
 
     def __init__(self, frame: pd.DataFrame, name: str, folder: Path, options: Options) -> None:
         self._frame, self._name, self._folder, self._options = frame, name, folder, options
-        self._notes: list[str] = []
 
     def table(self) -> Table:
         options = self._options
@@ -95,17 +97,18 @@ class Columns:
         groups = self._find(options.group_column, ("group", "groups"))
         parts = self._find(options.split_column, ("split",))
         used = {each.name for each in (column, *targets, groups, parts) if each is not None}
+        notes = []
         if others := [name for name in self._frame.columns if name not in used and str(name)]:
             unused = f"Columns not used in {self._name}: {', '.join(map(str, others))}."
-            self._notes.append(unused if targets else f"No column is named label. {unused}")
+            notes.append(unused if targets else f"No column is named label. {unused}")
         return Table(
             kind,
             inputs,
             self._labels(targets, inputs if kind == WORDS else None) if targets else None,
             [str(each.name) for each in targets],
-            None if groups is None else np.array([_composed(cell) for cell in groups]),
+            None if groups is None else np.array(list(map(_as_id, groups))),
             None if parts is None else self._parts(parts),
-            self._notes,
+            notes,
         )
 
     @property
@@ -210,21 +213,23 @@ class Columns:
         if is_number.all():
             return np.array(pd.to_numeric(texts).tolist())
         if self._options.task != "classification":
-            has_comma = np.array([re.fullmatch(r"[+-]?[\d.]+,\d+", t) is not None for t in texts])
-            if (has_comma | is_number).all():
-                self._check(column, has_comma, "is CELL. Write numbers with a decimal point only")
+            is_odd = np.array([ODD_NUMBER.fullmatch(text) is not None for text in texts])
+            if (is_odd | is_number).all():
+                self._check(column, is_odd, f"is CELL. Write numbers like -1234.5, {IF_A_CLASS}")
             is_mark = np.array([NO_VALUE.fullmatch(text) is not None for text in texts])
             has_fractions = texts[is_number].str.contains(r"\.\d*[1-9]").sum() > len(texts) / 2
             if has_fractions or (is_number.any() and (is_number | is_mark).all()):
-                advice = "Remove the row or, if it is a class, set `task` to classification"
-                self._check(column, ~is_number, f"is CELL among numbers. {advice}")
+                self._check(column, ~is_number, f"is CELL among numbers. Remove it, {IF_A_CLASS}")
         return self._names_of_classes(texts)
 
     def _names_of_classes(self, texts: pd.Series) -> np.ndarray:
-        spellings = pd.Series(texts.unique())
-        if len(alike := spellings[spellings.str.casefold().duplicated(keep=False)]):
-            one, other = sorted(alike, key=str.casefold)[:2]
-            self._notes.append(f"The labels {one!r} and {other!r} count as different classes.")
+        """Single letters may well be classes in both cases. Longer names are more likely slips."""
+        spelled: dict[str, str] = {}
+        for name in texts.value_counts().index if self._options.task == "auto" else ():
+            plain = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+            if len(plain) > 1 and (usual := spelled.setdefault(plain, name)) != name:
+                problem = f"is CELL, and elsewhere {usual!r}. Spell them alike, {IF_A_CLASS}"
+                self._check(texts, texts == name, problem)
         return np.array(texts.tolist())
 
     def _parts(self, column: pd.Series) -> np.ndarray:
@@ -248,3 +253,8 @@ def _is_empty(cell: Any) -> bool:
 
 def _composed(cell: Any) -> str:
     return unicodedata.normalize("NFC", str(cell)).strip()
+
+
+def _as_id(cell: Any) -> str:
+    """A spreadsheet may write the id 12 as 12.0."""
+    return re.sub(r"^(\d+)\.0+$", r"\1", _composed(cell))
