@@ -3,7 +3,7 @@ from layerscope.profiling import probe_arrays
 
 
 def run_probes(features, **options):
-    return probe_arrays(*features, **options)
+    return probe_arrays(*features, **{"maps": False} | options)
 
 
 def probe(name, device, train, train_labels, test, test_labels, **options):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from sklearn.manifold import trustworthiness
@@ -73,7 +75,8 @@ def test_the_sample_is_stratified_and_takes_test_rows_first(monkeypatch, enough,
     assert list(rows["label"].value_counts(normalize=True)) == pytest.approx([0.4, 0.2, 0.2, 0.2])
 
 
-def test_maps_are_seeded_change_no_value_and_can_be_turned_off(profile):
+def test_maps_are_seeded_change_no_value_and_can_be_turned_off(profile, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
     again, without = (
         layerscope.probe_arrays(LAYERS, LABELS, probes=["linear"], maps=on) for on in (True, False)
     )
@@ -102,3 +105,11 @@ def test_any_target_and_degenerate_layers_get_maps(labels, colourings):
     assert "exact copies" in view.faithfulness(0)
     assert ", ".join(each.name for each in view.colourings) == colourings
     assert all(each.codes.max() < len(each.keys) for each in view.colourings)
+
+
+def test_the_stored_sample_of_format_2_has_its_maps_images_and_texts():
+    view = MapView(layerscope.Profile.load(Path(__file__).parents[1] / "formats/v2-profile"))
+    data = view.data()
+    assert data["texts"] == [f"Row {index}" for index in view.profile.map("2")["index"]]
+    assert data["sheet"].startswith("data:image/jpeg;base64,/9j/")
+    assert len(data["labels"]) == 40

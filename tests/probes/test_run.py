@@ -125,7 +125,7 @@ def test_device_arrays_never_visit_the_host(stand_in, monkeypatch):
     fetched, get = [], DeviceArray.get
     monkeypatch.setattr(DeviceArray, "get", lambda array: fetched.append(array.shape) or get(array))
     given = features(stand_in.asarray(TRAIN), test=stand_in.asarray(TEST))
-    results = run_probes(given, device="cuda", max_rows=50)
+    results = run_probes(given, device="cuda", max_rows=50, maps=True)
     assert not {(60, 6), (50, 6), (30, 6)} & set(fetched)
     assert (results.provenance["device"], results.provenance["backend"]) == ("cuda", "cupy")
     assert results.provenance["peak_gpu_memory_bytes"] > 0

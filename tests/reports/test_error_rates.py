@@ -59,7 +59,7 @@ def profile_of(strengths, seed, classes=2, rows=400):
         f"l{at}": random.normal(size=(rows, 4)) + size * np.eye(4)[y % 4]
         for at, size in enumerate(strengths)
     }
-    return probe_arrays(layers, y, probes="linear", seed=seed)
+    return probe_arrays(layers, y, probes="linear", seed=seed, maps=False)
 
 
 def test_from_features_to_findings():

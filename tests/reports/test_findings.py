@@ -14,7 +14,7 @@ def profile_of(strengths, rows=500, seed=0, **options):
     """The layers share their noise, as those of a network do."""
     y, noise = np.arange(rows) % 4, np.random.default_rng(seed).normal(size=(rows, 8))
     layers = {f"l{at}": noise + size * np.eye(8)[y] for at, size in enumerate(strengths)}
-    return probe_arrays(layers, y, **{"probes": "linear"} | options)
+    return probe_arrays(layers, y, **{"probes": "linear", "maps": False} | options)
 
 
 def test_a_steady_climb_gets_one_sentence():

@@ -106,10 +106,17 @@ class Chart:
     keys: dict[str, Look] = field(default_factory=dict)  # legend entries that are no single line
 
     @property
+    def plots(self) -> list[Plot]:
+        return [panel for panel in self.panels if isinstance(panel, Plot)]
+
+    @property
+    def names_runs(self) -> bool:
+        return any(len(line.runs) for plot in self.plots for line in plot.lines)
+
+    @property
     def legend(self) -> dict[str, Look]:
-        plots = [panel for panel in self.panels if isinstance(panel, Plot)]
-        lines = {line.label: line.look for plot in plots for line in plot.lines if line.label}
-        absent = {ABSENT_LABEL: ABSENT_LOOK} if any(plot.absent for plot in plots) else {}
+        lines = {line.label: line.look for plot in self.plots for line in plot.lines if line.label}
+        absent = {ABSENT_LABEL: ABSENT_LOOK} if any(plot.absent for plot in self.plots) else {}
         return lines | self.keys | absent
 
 

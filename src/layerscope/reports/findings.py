@@ -85,7 +85,8 @@ def _ties(profile: Profile, evidence: Evidence) -> list[str]:
         top = layers[evidence.top]
         tie = f"These {evidence.rows:,} test rows cannot tell {top} from {_any_of(others)}."
         if (needed := evidence.rows_needed()) > evidence.rows:
-            rounded = float(f"{needed:.1g}" if needed > 2 * evidence.rows else needed)
+            step = 10 ** (int(math.log10(needed)) - (needed <= 2 * evidence.rows))
+            rounded = math.ceil(needed / step) * step
             tie += f" Roughly {rounded:,.0f} would show a difference of {margin}."
         sentences.insert(0, tie)
     return sentences

@@ -14,7 +14,7 @@ TERMS = {
     "cross-validation": "Scoring on training rows that are left out of the fit, a part at a time.",
     "test rows": "Samples that no probe was fitted on.",
     "validation rows": "Training samples that are set aside to choose between trials.",
-    "points": "Percentage points: from 70% to 72% is 2 points.",
+    "1 point": "One percentage point, as from 70% to 71%.",
     "t-SNE": "A projection to two dimensions that tries to keep each row beside its neighbours.",
     "nearest neighbours": "The rows whose standardised features are closest.",
     "leading probe": "The classifier or regression whose score the findings rest on.",

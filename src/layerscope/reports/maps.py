@@ -23,8 +23,9 @@ CLASS_COLOURS += ["#17a2e0", "#b5338a", "#a2c93a", "#0f7f6f", "#c45a10"]
 CLASS_COLOURS += ["#a5bff0", "#7f7f1a", "#e07be0", "#2fd0a0", "#d9b38c"]
 WARNING = COLOURS[1]
 VALUE_BINS, MOST_KEYS, LAYERS_IN_A_FIGURE = 7, 20, 3
-# A class has gathered where it makes up this share of so many dots.
-GATHERED, AROUND = 0.7, 30
+# A class has gathered where it makes up this share of the dots around, which are half a class's
+# worth within these bounds.
+GATHERED, AROUND = 0.7, (10, 64)
 DOUBTS = (0.25, 0.5, 0.9)
 CAUTION = (
     "Only closeness means anything: distances and clusters' sizes on a map are no measurement."
@@ -95,7 +96,8 @@ class MapView:
         if self.profile.target != "classes":
             return []
         points, codes = self.profile.arrays["map/points"][at], self.colourings[0].codes
-        distances, around = KDTree(points).query(points, min(len(points) // 5, AROUND))
+        count = np.clip(len(points) // len(set(codes)) // 2, *AROUND)
+        distances, around = KDTree(points).query(points, int(count))
         purity = (codes[around] == codes[:, None]).mean(axis=1)
         order = np.lexsort((distances.mean(axis=1), -purity))
         firsts = order[np.sort(np.unique(codes[order], return_index=True)[1])]
