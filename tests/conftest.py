@@ -14,12 +14,15 @@ for variable in ("MLFLOW_TRACKING_URI", "MLFLOW_EXPERIMENT_NAME", "OPTUNA_STORAG
     os.environ.pop(variable, None)
 
 import layerscope  # noqa: E402
+from layerscope.pipeline import isolation  # noqa: E402
 from tests.projects import Project, made_once  # noqa: E402
 
 
 def pytest_sessionstart():
     # Where Python is told to write no bytecode, each of the many processes would compile it all.
     compileall.compile_dir(Path(layerscope.__file__).parent, quiet=2)
+    # One server forks the users' processes for all tests, whichever of them starts it.
+    isolation.PRELOADED += (*isolation.FOR_TRAINING, *isolation.LIBRARIES.values())
 
 
 @pytest.hookimpl(wrapper=True)

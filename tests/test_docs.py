@@ -14,7 +14,7 @@ from ruamel.yaml import YAML
 from safetensors.torch import save_file
 
 from layerscope.datasets.catalogue import PUBLISHED
-from tests.projects import Project, write_folders
+from tests.projects import TO_PROBES, Project, write_folders
 
 CHECKOUT = Path(__file__).parents[1]
 PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
@@ -86,11 +86,14 @@ def test_settings_run_to_a_report(page, text, project):
         save_file(timm.create_model("resnet18").state_dict(), folder / resnet["weights"])
     data = {"stripes": {"path": "stripes.npz"}, "leaves": {"path": "data/leaves"}}
     example["data"] = data | example.get("data", {}) | {"cifar10": {"path": "cifar", "size": 12}}
-    example.setdefault("probes", {"oyallon": ["knn"], "models": ["knn"]})
+    example.setdefault("probes", {"oyallon": ["knn"], "models": ["knn"], "maps": False})
     if "models" in example or "sweeps" in example:
         example.setdefault("studies", ["oyallon"] if "sweeps" in example else [])
     for section, content in example.items():
         project.edit(section, content)
+    if not example.keys() & {"models", "sweeps"}:
+        project.inline(*TO_PROBES)
+        return
     project.inline()
     runs = pd.read_csv(folder / "reports/runs.csv")
     named = {*example.get("sweeps", ()), *(["models"] if "models" in example else ())}

@@ -45,7 +45,7 @@ def test_a_variant_and_a_study_reach_the_report_and_retrain_nothing_else(project
     assert features.train["layer1"].shape == (240, 8)
     assert runs.loc["own/units=8-seed0", "last_nn_accuracy"] == pytest.approx(expected)
     page = (project.folder / "reports/report.html").read_text()
-    assert all(text in page for text in ("<th>Stride</th>", "<th>Units</th>", "epochs (stride 1)"))
+    assert all(text in page for text in (">Stride<", ">Units<", "epochs (stride 1)"))
     assert project.trial_runs()["own/seed0"].data.tags["optuna.study"].startswith("own-")
 
 

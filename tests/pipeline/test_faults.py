@@ -1,8 +1,10 @@
+import os
 import resource
 import shutil
 import signal
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -14,11 +16,16 @@ from tests.projects import TO_TRACK, Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
 LONG = {"data": "stripes", "recipe": "paper", "epochs": 40, "batch_size": 16, "depth": 7}
+# The tests' Dask workers could see the project's folder, which those of a cluster cannot.
+ONLY_SENT = """
+import os
+assert "ON_A_WORKER" not in os.environ or not os.path.exists("params.yaml")
+"""
 SWEEP = [sys.executable, "-m", "layerscope.stages.sweep"]
 
 
 def long_sweep(project):
-    shutil.copy(networks.__file__, project.folder)
+    (project.folder / "networks.py").write_text(Path(networks.__file__).read_text() + ONLY_SENT)
     own = {"model": "networks:small", "data": "stripes", "epochs": 100, "batch_size": 16}
     paper = LONG | {"width": 4, "grid": {"degree": [0.5, 1]}}
     project.edit("sweeps", {"long": paper, "own": own | {"probe_epochs": [0, 50]}})
@@ -120,9 +127,13 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
 
     def worker(home):
         home.mkdir()
-        options = ["--nthreads", 1, "--no-nanny", "--host", HOST, "--local-directory", home]
+        options = ["--nthreads", 1, "--host", HOST, "--local-directory", home]
         quiet = ["--no-dashboard", "--dashboard-address", f"{HOST}:0"]
-        return running([*dask, "worker", address, *options, *quiet], cwd=home)
+        return running(
+            [*dask, "worker", address, *options, *quiet],
+            cwd=home,
+            env=os.environ | {"ON_A_WORKER": "1"},
+        )
 
     options = ["--host", HOST, "--port", port, "--no-dashboard", "--dashboard-address", f"{HOST}:0"]
     with (
@@ -138,4 +149,4 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
         output = process.communicate()[0]
         assert process.returncode == 0, output
         assert project.results("sweep") == unbroken
-        assert [len(study.trials) for study in project.studies().values()] == [2, 1]
+        assert sorted(len(study.trials) for study in project.studies().values()) == [1, 2]

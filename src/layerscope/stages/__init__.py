@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import warnings
 from collections.abc import Callable
 
 from layerscope.environment import configure_own_process
@@ -12,6 +13,8 @@ configure_own_process()
 # cycles, while they are made and again at the exit, took a third of a short stage's time.
 gc.set_threshold(100_000)
 atexit.register(gc.freeze)
+# A user's argument may be a list, which comes back from Optuna's JSON unchanged.
+warnings.filterwarnings("ignore", "Choices for a categorical distribution")
 with exit_on_user_error():
     # The `pipeline` extra brings these, and a stage without it says so in one line.
     from layerscope.pipeline.params import load_params
