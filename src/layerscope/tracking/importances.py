@@ -8,7 +8,7 @@ from layerscope.reports.sweeps import sweeps, swept_parameters
 from layerscope.runs import Run
 from layerscope.tracking.optuna_view import axis_of, direction_of
 
-FEWEST_TRIALS = 6
+FEWEST_TRIALS = 4
 
 
 def add_importances(runs: list[Run]) -> None:
