@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from layerscope.datasets.origins import (
 )
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
+from layerscope.numerics.backend import on_device
 from layerscope.options import CAPTURE, PROBING, Options, takes
 from layerscope.probes.comparing import cka_matrix
 from layerscope.probes.run import Known, run_probes
@@ -41,7 +43,7 @@ def profile_of(
     """`features` yields the model's and then any baseline's, so only one is held at a time."""
     stores = chain(known, repeat(None))
     each_options = chain([options], repeat(replace(options, maps=False)))
-    profile, *untrained = map(run_probes, features, each_options, stores)
+    profile, *untrained = map(_probed, features, each_options, stores)
     profile.untrained = untrained[0] if untrained else None
     profile.notes += [note for origin in origins.values() for note in origin.notes]
     # Test rows that were held out come from the same data as the training rows.
@@ -57,6 +59,19 @@ def profile_of(
     chosen = {name: _plain(v) for name, v in options.chosen(CAPTURE).items() if name != "baseline"}
     profile.params = {"seed": int(options.seed)} | chosen
     return profile
+
+
+def _probed(features: Features, options: Options, known: Known | None) -> Profile:
+    return on_device(
+        options.device,
+        _in_memory(features.train),
+        lambda device: run_probes(features, replace(options, device=device), known),
+    )
+
+
+def _in_memory(layers: Any) -> Iterable[Any]:
+    """A mapping other than a dict may load each layer when it is asked for."""
+    return layers.values() if isinstance(layers, dict) else ()
 
 
 def _plain(option: Any) -> Any:
@@ -109,7 +124,8 @@ def compare(
     (a, labels_a), (b, labels_b) = _with_labels(features_a), _with_labels(features_b)
     if labels_a is not None and labels_b is not None and not np.array_equal(labels_a, labels_b):
         raise LayerscopeError("The labels differ. Extract both from the same rows in one order.")
-    return Similarity(cka_matrix(a, b, device), index=list(a), columns=list(b))
+    matrix = on_device(device, _in_memory(a), partial(cka_matrix, a, b))
+    return Similarity(matrix, index=list(a), columns=list(b))
 
 
 def _with_labels(side: Compared) -> tuple[Layers, Any]:

@@ -80,14 +80,11 @@ def test_the_older_precision_switches_are_off_during_capture_only(request, preci
     matmul, seen = torch.backends.cuda.matmul, set()
 
     def look(x):
-        exact = (
-            matmul.fp32_precision == "ieee" if torch.__version__ >= "2.9" else not matmul.allow_tf32
-        )
-        seen.add((exact, torch.backends.cudnn.allow_tf32))
+        seen.add((matmul.allow_tf32, torch.backends.cudnn.allow_tf32))
         return x
 
     layerscope.extract(nn.Sequential(Apply(look)), batches_of(torch.ones(4, 4)))
-    assert seen == {(True, False)}
+    assert seen == {(False, False)}
     assert torch.get_float32_matmul_precision() == precision
     assert torch.backends.cudnn.allow_tf32
 

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from types import SimpleNamespace
 
 import numpy as np
@@ -17,6 +17,8 @@ except ImportError:
 
 def _unwrap(value):
     if isinstance(value, DeviceArray):
+        if value._card != DeviceArray.current_card:
+            raise ValueError("The array lies on another card than the current one.")
         return value._array
     if isinstance(value, np.ndarray):
         raise TypeError("A NumPy array was mixed with device arrays.")
@@ -50,15 +52,16 @@ class DeviceArray:
     __array_ufunc__ = None
     __hash__ = None
     host_waits = 0
+    current_card = 0
 
     def __init__(self, array):
-        self._array = array
+        self._array, self._card = array, DeviceArray.current_card
 
     def __array__(self, *arguments, **options):
         raise TypeError("Implicit conversion to a NumPy array is not allowed.")
 
     def __dlpack_device__(self):
-        return (2, 0)
+        return (2, self._card)
 
     def get(self):
         DeviceArray.host_waits += 1
@@ -112,17 +115,33 @@ class _Namespace:
 
 class StandInCupy(_Namespace):
     FREE_BYTES = 2**33
+    CARDS = 2
 
     def __init__(self):
         super().__init__(np, cupy)
         runtime = SimpleNamespace(memGetInfo=lambda: (self.FREE_BYTES, self.FREE_BYTES))
-        self.cuda = SimpleNamespace(is_available=lambda: True, runtime=runtime)
+        self.cuda = SimpleNamespace(is_available=lambda: True, runtime=runtime, Device=self._card)
+
+    @contextmanager
+    def _card(self, card=None):
+        before = DeviceArray.current_card
+        if card is not None and card >= self.CARDS:
+            raise RuntimeError("cudaErrorInvalidDevice: invalid device ordinal")
+        DeviceArray.current_card = before if card is None else card
+        try:
+            yield
+        finally:
+            DeviceArray.current_card = before
 
     def asarray(self, array):
-        return array if isinstance(array, DeviceArray) else DeviceArray(np.array(array))
+        """As in CuPy, this alone copies an array from another card."""
+        if not isinstance(array, DeviceArray):
+            return DeviceArray(np.array(array))
+        return array if array._card == array.current_card else DeviceArray(array._array.copy())
 
     def from_dlpack(self, array):
-        return DeviceArray(array._array)
+        with self._card(array._card):
+            return DeviceArray(array._array)
 
     def get_default_memory_pool(self):
         return SimpleNamespace(total_bytes=lambda: 1, free_bytes=int, free_all_blocks=int)

@@ -30,7 +30,7 @@ def test_cuda_without_a_gpu_never_falls_back(stand_in, monkeypatch):
 def test_auto_with_a_gpu_but_no_cupy_says_so_once(monkeypatch):
     said = []
     monkeypatch.setitem(sys.modules, "cupy", None)
-    monkeypatch.setattr(backends, "_has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(backends, "has_nvidia_driver", lambda: True)
     monkeypatch.setattr(backends, "say", said.append)
     backends._say_once.cache_clear()
     assert [select_backend("auto").device for _ in range(2)] == ["cpu", "cpu"]
@@ -39,7 +39,7 @@ def test_auto_with_a_gpu_but_no_cupy_says_so_once(monkeypatch):
 
 
 def test_auto_takes_the_gpu_and_sizes_blocks_from_its_free_memory(stand_in, monkeypatch):
-    monkeypatch.setattr(backends, "_has_nvidia_driver", lambda: True)
+    monkeypatch.setattr(backends, "has_nvidia_driver", lambda: True)
     roomy = select_backend("auto")
     monkeypatch.setattr(stand_in, "FREE_BYTES", stand_in.FREE_BYTES // 4)
     assert roomy.on_gpu

@@ -52,7 +52,7 @@ def load(tmp_path, text, encoding="utf-8"):
         ("probes: {}", "probes: {oyallon: [knn, smv]}", "Unknown probe 'smv'"),
         ("probes: {}", "probes: {svm_c: -1}", "probes.svm_c: should be greater than 0"),
         ("models: {}", "", "`models:` is missing"),
-        ("device: cpu", "device: gpu", "device: should be 'auto', 'cpu' or 'cuda'"),
+        ("device: cpu", "device: gpu", "device: Unknown device 'gpu'"),
     ],
 )
 def test_a_mistake_gets_one_line_that_names_it(tmp_path, old, new, message):

@@ -85,6 +85,73 @@ def test_a_trial_that_runs_out_of_memory_is_a_failure_to_try_again(tmp_path):
     assert (outcome["reason"], outcome["retry"]) == ("ran out of memory", True)
 
 
+@pytest.mark.parametrize(
+    "message",
+    [
+        "CUDA error: out of memory",
+        "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`",
+        "cuDNN error: CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED",
+    ],
+)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_so_is_one_whose_card_is_full_in_a_step_or_from_the_start(
+    tmp_path, monkeypatch, message, device
+):
+    def fail(*_):
+        raise RuntimeError(message)
+
+    monkeypatch.setattr(loop, "outputs_of", fail)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: device == "cuda")
+    monkeypatch.setattr(torch.cuda, "current_device", fail)
+    job = Job(Trial("small", "oyallon", "", "", "", "", {}), FAST, None)
+    train_into(tmp_path, tmp_path, job, IMAGES, device, None, lambda *_: None)
+    outcome = read_json(tmp_path / "outcome.json")
+    assert (outcome["reason"], outcome["retry"]) == ("ran out of memory", True)
+
+
+def compile_with(monkeypatch, backend):
+    """Compile on the CPU too, with the real torch.compile. Return what training says."""
+    said, real = [], torch.compile
+    monkeypatch.setattr(loop, "say", said.append)
+    monkeypatch.setattr(loop, "_repays_compiling", lambda *_: True)
+    monkeypatch.setattr(torch, "compile", lambda network, **_: real(network, backend=backend))
+    return said
+
+
+def no_compiler(*_):
+    raise RuntimeError("Failed to find C compiler.")
+
+
+def small_training(work, width=4):
+    torch.manual_seed(0)
+    network, batch = torch.nn.Linear(4, 3), (torch.randn(8, width), torch.arange(8) % 3)
+    task = loop.Task(4, 2, lambda _: [batch] * 2, None, 0)
+    *_, progress = loop.fit(network, task, paper_recipe(network, 0.1), work / "checkpoint.pt")
+    return network.weight, progress
+
+
+@pytest.mark.parametrize("fails", ["forward", "backward", None])
+def test_training_goes_on_when_compiling_fails(tmp_path, monkeypatch, fails):
+    from torch._dynamo.backends.common import aot_autograd
+
+    expected, _ = small_training(tmp_path / "eager")
+    backward = aot_autograd(fw_compiler=lambda graph, _: graph, bw_compiler=no_compiler)
+    said = compile_with(
+        monkeypatch, {"forward": no_compiler, "backward": backward}.get(fails, "eager")
+    )
+    weights, progress = small_training(tmp_path)
+    assert weights.equal(expected)
+    assert progress.compiled == (not fails)
+    assert ["C compiler" in line for line in said] == [True] * bool(fails)
+
+
+def test_a_fault_of_the_network_is_not_blamed_on_compiling(tmp_path, monkeypatch):
+    said = compile_with(monkeypatch, "eager")
+    with pytest.raises(RuntimeError, match="cannot be multiplied"):
+        small_training(tmp_path, width=5)
+    assert not said
+
+
 def test_the_papers_rate_halves_every_ten_thousand_steps():
     factor = paper_recipe(torch.nn.Linear(1, 1), 0.25).rate_factor
     for step in range(0, 120_000, 10_000):

@@ -20,7 +20,7 @@ from torchvision.models.resnet import BasicBlock
 from layerscope.benchmarks.harness import Contender, Measurement, compare
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.source import Source
-from layerscope.devices import keep_freed_memory
+from layerscope.devices import tune_for_training
 from layerscope.studies.custom.recipe import Training
 from layerscope.studies.custom.study import CustomSettings
 from layerscope.studies.oyallon.network import plain_network
@@ -51,7 +51,7 @@ def training_measurements(
     device: torch.device, widths: tuple[int, ...] = (16, 32), steps: int | None = None
 ) -> Iterator[Measurement]:
     """Time the `paper` recipe. Both sides have run an epoch before, and share one allocator."""
-    keep_freed_memory()
+    tune_for_training()
     on_gpu = device.type == "cuda"
     steps = steps or (GPU_STEPS if on_gpu else CPU_STEPS)
     images = random_images(steps * BATCH_SIZE)
@@ -78,7 +78,7 @@ def own_network_measurements(
     device: torch.device, cases: Iterable[Any] = OWN_NETWORKS, steps: int | None = None
 ) -> Iterator[Measurement]:
     """Time a sweep's default recipe against AdamW in float32. Both have run an epoch before."""
-    keep_freed_memory()
+    tune_for_training()
     steps = steps or (GPU_STEPS if device.type == "cuda" else CPU_STEPS)
     for name, side, size, augment, target in cases:
         images = random_images(steps * size, side)

@@ -12,9 +12,10 @@ from layerscope.capture.state import seeded, unwrap
 from layerscope.capture.untrained import untrained_copy
 from layerscope.console import say
 from layerscope.datasets.token_origins import following_tokens
+from layerscope.devices import on_card_of
 from layerscope.errors import LayerscopeError
 from layerscope.feature_files import Features
-from layerscope.numerics.backend import select_backend
+from layerscope.numerics.backend import on_device, select_backend
 from layerscope.options import Options
 from layerscope.probes.choosing import chosen_probes
 from layerscope.probes.rows import check_size
@@ -26,10 +27,11 @@ def profile_model(model: nn.Module, feeds: Mapping[str, Feed], options: Options)
     # A mistyped probe must not wait for the features.
     chosen_probes(options)
     kind = type(unwrap(model)).__name__
-    features = features_of(model, feeds, options, keep_on_gpu=select_backend(options.device).on_gpu)
-    origins = {split: data.origin(split, options.seed) for split, data in feeds.items()}
-    features = following_tokens(features, origins)
-    profile = profile_of(features, origins, replace(options, name=options.name or kind))
+    with on_card_of(unwrap(model), options.device):
+        features = features_of(model, feeds, options, select_backend(options.device).on_gpu)
+        origins = {split: data.origin(split, options.seed) for split, data in feeds.items()}
+        features = following_tokens(features, origins)
+        profile = profile_of(features, origins, replace(options, name=options.name or kind))
     profile.params = {"model": kind, "pool": "mean"} | profile.params
     return profile
 
@@ -49,13 +51,15 @@ def features_of(
         layers.extend(shapes)
         if (rows := feeds["train"].rows) is not None:
             count = min(len(rows), options.max_rows or len(rows))
-            for layer, shape in shapes.items():
-                check_size(select_backend(options.device), count, shape.width, f"Layer {layer!r}")
+            widest = max(shapes, key=lambda layer: shapes[layer].width)
+            size = count, shapes[widest].width, f"Layer {widest!r}"
+            on_device(options.device, (), lambda name: check_size(select_backend(name), *size))
 
     def all_splits(network: nn.Module) -> Features:
         same = replace(options, layers=layers or options.layers)
-        # Random transforms then repeat, also for the baseline.
-        with seeded(options.seed):
+        # Random transforms then repeat, also for the baseline. The card comes first, since only
+        # a GPU that has been started is seeded.
+        with on_card_of(unwrap(model), options.device), seeded(options.seed):
             first = None if layers else check_shapes
             captured = capture(network, list(feeds.values()), same, keep_on_gpu, first)
         return _as_features(dict(zip(feeds, captured, strict=True)), feeds, options)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from layerscope.devices import torch_device
+from layerscope.console import say
+from layerscope.devices import is_out_of_memory, on_card_of, torch_device
 from layerscope.errors import LayerscopeError
 
 OPERATIONS = ("matmul", "conv", "rnn")
@@ -55,6 +56,7 @@ def seeded(seed: int) -> Iterator[None]:
 def borrowed(model: nn.Module, device: str) -> Iterator[torch.device]:
     """Yield the device that the model's inputs belong on."""
     with ExitStack() as undo:
+        undo.enter_context(on_card_of(model, device))
         target = _place(model, device, undo)
         undo.enter_context(torch.no_grad())
         undo.enter_context(_evaluating(model))
@@ -80,11 +82,11 @@ def _turn_off_tf32(undo: ExitStack) -> None:
     kinds = [kind for kind in kinds if hasattr(kind, "fp32_precision")]
     for kind in kinds:
         undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
-    if not kinds:
+    # The older switches must agree with the newer ones, or a model that reads them fails. Reading
+    # one raises if the caller has already made them disagree.
+    with suppress(RuntimeError):
         undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
-    # cuDNN's older switch must agree with the newer ones, or a model that uses `cudnn.flags` fails.
-    # Reading it raises if the caller has already made them disagree.
     with suppress(RuntimeError):
         undo.callback(setattr, cudnn, "allow_tf32", cudnn.allow_tf32)
         cudnn.allow_tf32 = False
@@ -95,16 +97,24 @@ def _turn_off_tf32(undo: ExitStack) -> None:
 def _place(model: nn.Module, device: str, undo: ExitStack) -> torch.device:
     # Weights that are moved in inference mode could never be trained again.
     move = torch.inference_mode(False)(model.to)
-    wanted = torch_device(device)
     homes = list(dict.fromkeys(item.device for item in [*model.parameters(), *model.buffers()]))
     if not homes:
-        return wanted
+        return torch_device(device)
     home = homes[0]
     # A model that its owner put on an accelerator, or spread over several, stays there.
-    if len(homes) > 1 or home.type == wanted.type or (device == "auto" and home.type != "cpu"):
+    if len(homes) > 1 or (device == "auto" and home.type != "cpu"):
+        return home
+    if (wanted := torch_device(device)) == home:
         return home
     undo.callback(move, home)
-    move(wanted)
+    try:
+        move(wanted)
+    except RuntimeError as error:
+        if device != "auto" or not is_out_of_memory(error):
+            raise
+        say("The model runs on the CPU, since it does not fit the GPU's free memory.")
+        move(home)
+        return home
     return wanted
 
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import IO, Any
 
 import numpy as np
-import psutil
 import torch
 
+from layerscope.devices import CPU, free_bytes
 from layerscope.errors import LayerscopeError
 
 # The training rows and the test rows may each take this share. The probes need the rest.
@@ -22,9 +22,9 @@ def gigabytes(size: float) -> str:
 class RowStore:
     def __init__(self, memory_budget: float | None, gpu: torch.device | None) -> None:
         if memory_budget is None:
-            memory_budget = SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available
+            memory_budget = SHARE_OF_FREE_MEMORY * free_bytes(CPU)
         self._memory_budget = memory_budget
-        self._gpu_budget = SHARE_OF_FREE_MEMORY * torch.cuda.mem_get_info(gpu)[0] if gpu else -1
+        self._gpu_budget = SHARE_OF_FREE_MEMORY * free_bytes(gpu) if gpu else -1
         self._bytes = 0
         self._chunks: dict[str, list[torch.Tensor]] = defaultdict(list)
         self._buffers: dict[str, bytearray] = defaultdict(bytearray)

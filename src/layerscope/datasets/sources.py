@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import psutil
 
 from layerscope.console import progress, say
 from layerscope.datasets.catalogue import BUILT_IN
@@ -21,6 +20,7 @@ from layerscope.datasets.splitting import table_source, with_test_rows
 from layerscope.datasets.tables import is_table, read_table
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.files import printable
+from layerscope.memory import host_memory
 from layerscope.options import READING, Options
 
 COPIES_IN_MEMORY = 3  # that writing or training a set makes
@@ -109,7 +109,7 @@ def _labelled_source(
 def fits_in_memory(source: Source) -> bool:
     one = source.train.pixels(source.train.rows[0]).nbytes
     rows = len(source.train.rows) + len(source.test.rows)
-    return rows * one <= psutil.virtual_memory().total / COPIES_IN_MEMORY
+    return rows * one <= host_memory().total / COPIES_IN_MEMORY
 
 
 def load_image_set(
@@ -159,7 +159,7 @@ def _stacked(split: Split, shape: tuple[int, ...]) -> np.ndarray:
         return split.inputs if len(split.rows) == len(split.inputs) else split.inputs[split.rows]
     dtype = np.dtype(np.uint8) if split.has_files else split.inputs.dtype
     needed = len(split.rows) * math.prod(shape) * dtype.itemsize
-    if needed > psutil.virtual_memory().total / COPIES_IN_MEMORY:
+    if needed > host_memory().total / COPIES_IN_MEMORY:
         raise LayerscopeError(
             f"{len(split.rows):,} images of shape {shape} take {needed / 1e9:,.1f} GB, which is "
             "too much for this machine's memory. Set a smaller `size`."

@@ -116,7 +116,7 @@ def _is_forced() -> bool:
 def _of_network(trial: Trial, stored: str, options: Options, is_sample: bool, result: Path) -> None:
     weights = Store.of(trial.stage).folder(stored, afresh=True) / WEIGHTS
     if trial.study != CUSTOM:
-        return _capture(trial, weights, options, is_sample, result)
+        return _capture_ours(trial, weights, options, is_sample, result)
     check_unchanged(read_outcome(trial))
     try:
         preload = library_of(trial.params["model"])
@@ -140,6 +140,19 @@ def _capture(trial: Trial, weights: Path, options: Options, is_sample: bool, res
     for file, features in zip((FEATURES, UNTRAINED), captured, strict=False):
         write_features(result / file, features)
     write_json(result / PROVENANCE, machine() | provenance)
+
+
+def _capture_ours(
+    trial: Trial, weights: Path, options: Options, is_sample: bool, result: Path
+) -> None:
+    from layerscope.devices import is_out_of_memory
+
+    try:
+        _capture(trial, weights, options, is_sample, result)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        write_failure(result, "Extracting its features ran out of memory.")
 
 
 def _capture_users(*arguments: Any) -> None:

@@ -48,7 +48,7 @@ class Job:
 
 def filled(sweep: str, cell: Settings, data: Prepared) -> Settings:
     try:
-        if data.is_packed and not isinstance(cell, CustomSettings):
+        if (data.is_packed or len(data.shape) != 3) and not isinstance(cell, CustomSettings):
             raise ValueError("images of one `size` that have classes and fit in memory")
         return cell.on(data)
     except ValueError as need:

@@ -17,6 +17,7 @@ from pydantic import (
 
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.errors import did_you_mean
+from layerscope.numerics.backend import card_named
 from layerscope.options import CAPTURE, PROBING, Options, options_of
 from layerscope.pipeline.data_entry import DataEntry
 from layerscope.probes.choosing import probe_list
@@ -39,6 +40,11 @@ from layerscope.studies.settings import (
 
 MAX_TRIALS = 10_000
 TRAINING_STAGES = ("sweep", "train")
+
+
+def _known_device(name: str) -> str:
+    card_named(name)
+    return name
 
 
 def _known_study(name: Any) -> str:
@@ -260,7 +266,7 @@ class Params(Keys):
     probes: Probing = Probing()
     data: dict[DataName, DataEntry] = {}
     models: Annotated[dict[Text, Model], Named] = {}
-    device: Literal["auto", "cpu", "cuda"] = "auto"
+    device: Annotated[str, AfterValidator(_known_device)] = "auto"
     sweep: Compute = Compute()
 
     def sweeps_of(self, stage: str) -> dict[str, Sweep]:

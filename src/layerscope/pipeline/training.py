@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from layerscope.devices import keep_freed_memory, torch_device
+from layerscope.devices import is_out_of_memory, torch_device, tune_for_training
 from layerscope.files import OUTCOME, PROVENANCE, WEIGHTS, file_digest, remove, write_json
 from layerscope.pipeline.origins import check_unchanged, located, users_error
 from layerscope.pipeline.outcomes import machine, write_failure
@@ -33,16 +33,12 @@ def train_into(
     device: str,
     threads: int | None,
     report: OnProgress,
+    worker: int | None = None,
 ) -> None:
     """Train, resuming from the checkpoints in `work`, and write the trial's files to `result`."""
-    keep_freed_memory()
+    tune_for_training()
     if threads:
         torch.set_num_threads(threads)
-    target = torch_device(device)
-    on_gpu = target.type == "cuda"
-    if on_gpu:
-        torch.backends.cudnn.benchmark = True
-        torch.cuda.reset_peak_memory_stats()
     started, curves = time.perf_counter(), {}
 
     def on_epoch(outcome: Outcome) -> None:
@@ -51,6 +47,10 @@ def train_into(
 
     check_unchanged(job.origin)
     try:
+        # Even starting CUDA fails on a card that other workers have filled.
+        if (target := torch_device(device, worker)).type == "cuda":
+            torch.cuda.set_device(target)
+            torch.cuda.reset_peak_memory_stats()
         place = Workplace(target, work, _now_and_then(report), job.rivals, on_epoch)
         outcome = STUDIES[job.trial.study].train(located(job.settings), images, place)
         _write(result, job, outcome, target, time.perf_counter() - started)
@@ -58,7 +58,7 @@ def train_into(
         write_json(result / OUTCOME, job.stored or {})
     except (Exception, SystemExit) as error:
         remove(result / WEIGHTS)
-        if _is_out_of_memory(error):
+        if is_out_of_memory(error):
             write_failure(result, "ran out of memory")
         # A full disk is no fault of the trial's, and its checkpoint must stay.
         elif job.origin and getattr(error, "errno", None) not in (
@@ -76,7 +76,7 @@ def train_into(
     check_unchanged(job.origin)
     for snapshot in work.glob(SNAPSHOT.format("*")):
         shutil.copyfile(snapshot, result / snapshot.name)
-    if on_gpu:
+    if torch.cuda.is_initialized():
         gc.collect()
         torch.cuda.empty_cache()
 
@@ -94,13 +94,6 @@ def keep_snapshot(work: Path, job: Job, outcome: Outcome) -> None:
         stored = job.stored["curves"]
         if all(stored.get(name, [])[:epoch] == curve for name, curve in outcome.curves.items()):
             raise ReplayedError
-
-
-def _is_out_of_memory(error: BaseException) -> bool:
-    # On the CPU torch has no class for this.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(
-        error
-    )
 
 
 def _now_and_then(report: OnProgress) -> OnProgress:

@@ -101,18 +101,20 @@ def _start(threads: int) -> None:
 
 
 def _train(number: int, store: Store, job: Job, device: str, threads: int) -> None:
-    import torch
-
-    if device != "cpu" and torch.cuda.is_available():
-        torch.cuda.set_device(number % torch.cuda.device_count())
     work = store.work(job.trial.fingerprint)
     store_trial(
-        store, job, lambda result: train_reporting(result, work, job, None, device, threads)
+        store, job, lambda result: train_reporting(result, work, job, None, device, threads, number)
     )
 
 
 def train_reporting(
-    result: Path, work: Path, job: Job, data: Path | None, device: str, threads: int | None
+    result: Path,
+    work: Path,
+    job: Job,
+    data: Path | None,
+    device: str,
+    threads: int | None,
+    worker: int | None = None,
 ) -> None:
     """Train, and keep a file in `work` that says how far it has come."""
     from layerscope.pipeline.training import train_into
@@ -123,4 +125,4 @@ def train_reporting(
             write_json(work / PROGRESS, {"share": share, "curves": curves})
 
     report(0, {})
-    train_into(result, work, job, job.load(data), device, threads, report)
+    train_into(result, work, job, job.load(data), device, threads, report, worker)

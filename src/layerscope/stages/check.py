@@ -1,5 +1,6 @@
 """Refuse bad input before any work, and note what each stage depends on."""
 
+from layerscope.numerics.backend import select_backend
 from layerscope.options import CAPTURE, PROBING
 from layerscope.pipeline.models import model_origin, probe_origins
 from layerscope.pipeline.paths import root
@@ -18,10 +19,8 @@ def main(params: Params) -> None:
     check_nothing_is_lost(params)
     check_reachable(tracking_uri(root()))
     check_reachable(optuna_uri(root()))
-    if params.device == "cuda":
-        from layerscope.numerics.backend import select_backend
-
-        select_backend("cuda")
+    if params.device.startswith("cuda"):
+        select_backend(params.device)
     sets = {name: data_origin(name, source) for name, source in params.used_data().items()}
     swept = rehearse_sweeps(params, sets)
     models = {

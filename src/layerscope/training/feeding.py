@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from psutil import virtual_memory
 from torch import Tensor
 
 from layerscope.capture.batches import Batch, map_leaves, to_device
@@ -16,6 +15,7 @@ from layerscope.capture.reading import Reader
 from layerscope.datasets.columns import IMAGES
 from layerscope.datasets.source import Source, Split
 from layerscope.datasets.sources import check_size
+from layerscope.devices import free_bytes
 from layerscope.errors import LayerscopeError
 from layerscope.training.batches import Examples, OnDevice
 
@@ -60,10 +60,10 @@ class Batches:
 
     @cached_property
     def _held(self) -> OnDevice | None:
-        split, rows, on_gpu = self.split, self.rows, self.device.type == "cuda"
+        split, rows = self.split, self.rows
         if self.model.preprocess or split.kind != IMAGES or not self.source.target or not len(rows):
             return None
-        free = torch.cuda.mem_get_info(self.device)[0] if on_gpu else virtual_memory().available
+        free = free_bytes(self.device)
         if (first := split.pixels(rows[0])).nbytes * len(rows) > SHARE_OF_MEMORY * free:
             return None
         images = np.empty((len(rows), *first.shape), first.dtype)

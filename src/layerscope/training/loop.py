@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import nn
 
+from layerscope.console import say
 from layerscope.files import atomic
+from layerscope.numerics.backend import first_line
 from layerscope.training.batches import Examples
 from layerscope.training.goals import Goal, outputs_of
 from layerscope.training.optimisers import Recipe
@@ -53,6 +55,7 @@ class Progress:
     steps: int = 0
     images: int = 0
     seconds: float = 0.0  # in training steps alone
+    compiled: bool = False
 
 
 def seed_torch(*keys: int) -> None:
@@ -87,10 +90,19 @@ def fit(
     progress = _restore(checkpoint, network, recipe) if checkpoint.exists() else Progress()
     groups = [group for optimiser in recipe.optimisers for group in optimiser.param_groups]
     weights = [weight for group in groups for weight in group["params"]]
-    left = task.steps - progress.steps
-    forward = _compiled_if_it_pays(network, left, device) if recipe.compiles else network
+    # All steps count, and not those that are left, so that a resumed run uses the same kernels.
+    pays = recipe.compiles and _repays_compiling(network, task.steps, device)
+    forward = _compiled(network) if pays else network
     autocast = torch.autocast(device.type, torch.bfloat16, uses_bfloat16(recipe, device))
     next_checkpoint = 0.0
+
+    def loss_with_gradients(model: Any, inputs: Any, labels: torch.Tensor) -> torch.Tensor:
+        with autocast:
+            outputs = outputs_of(model, inputs)
+        loss = task.goal.loss(outputs, labels, recipe.label_smoothing)
+        loss.backward()
+        return loss
+
     if progress.epochs:
         yield progress
 
@@ -105,10 +117,17 @@ def fit(
             factor = recipe.rate_factor(progress.steps / task.steps)
             for group in groups:
                 group["lr"] = group.setdefault("initial_lr", group["lr"]) * factor
-            with autocast:
-                outputs = outputs_of(forward, inputs)
-            loss = task.goal.loss(outputs, labels, recipe.label_smoothing)
-            loss.backward()
+            try:
+                loss = loss_with_gradients(forward, inputs, labels)
+            except Exception as error:
+                if forward is network:
+                    raise
+                # Compiling is lazy, so any step may fail at it. A fault of the network's recurs.
+                forward = network
+                network.zero_grad()
+                loss = loss_with_gradients(network, inputs, labels)
+                cause = first_line(getattr(error, "inner_exception", error))
+                say(f"Training goes on uncompiled, since torch.compile failed: {cause}")
             if recipe.largest_gradient:
                 nn.utils.clip_grad_norm_(weights, recipe.largest_gradient, foreach=True)
             for optimiser in recipe.optimisers:
@@ -120,6 +139,7 @@ def fit(
             on_step(progress)
 
         metrics = {"train_loss": total_loss.item() / steps}
+        progress.compiled = forward is not network
         progress.seconds += time.perf_counter() - started
         metrics |= task.validated(network)
         if _not_finite(network) - masks or not all(map(math.isfinite, metrics.values())):
@@ -136,13 +156,15 @@ def _not_finite(network: nn.Module) -> set[str]:
     return {name for name, value in tensors if not value.is_sparse and not value.isfinite().all()}
 
 
-def _compiled_if_it_pays(network: nn.Module, steps: int, device: torch.device) -> Any:
+def _repays_compiling(network: nn.Module, steps: int, device: torch.device) -> bool:
     size = sum(weight.numel() for weight in network.parameters()) / PARAMETERS_OF_A_SMALL_NETWORK
-    if device.type == "cuda" and steps * max(1, size) >= STEPS_THAT_REPAY_COMPILING:
-        # Otherwise a worker's later trials hit the recompile limit and silently run eagerly.
-        torch.compiler.reset()
-        return torch.compile(network, mode="reduce-overhead", dynamic=False)
-    return network
+    return device.type == "cuda" and steps * max(1, size) >= STEPS_THAT_REPAY_COMPILING
+
+
+def _compiled(network: nn.Module) -> Any:
+    # Otherwise a worker's later trials hit the recompile limit and silently run eagerly.
+    torch.compiler.reset()
+    return torch.compile(network, mode="reduce-overhead", dynamic=False)
 
 
 def _save(path: Path, network: nn.Module, recipe: Recipe, progress: Progress) -> None:
