@@ -1,5 +1,6 @@
 """What Vega draws, read back from its SVG."""
 
+import multiprocessing
 import re
 from xml.etree import ElementTree
 
@@ -42,6 +43,15 @@ def test_loose_points_are_not_joined_and_only_known_bars_are_drawn():
     line = Line([0, 2, 1], [1, 2, 3], Look(RED, "o", "none"), bars=([0, np.nan, 2], [2, 3, 4]))
     assert [heights(path) for path in marks(line, "line")] == [[]]
     assert (len(marks(line, "symbol")), len(marks(line, "rule"))) == (3, 2)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_is_forked_after_drawing_draws_the_same():
+    plot = Plot(Axis("Γ"), Axis("y"), [Line([0, 1], [0, 1], Look(RED))])
+    here = drawing.drawn(plot).svg
+    drawing._svg.cache_clear()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(drawing.drawn, [plot]).get(timeout=120).svg == here
 
 
 def test_vega_is_bundled_once_and_needs_no_writable_cache(tmp_path, monkeypatch):

@@ -78,12 +78,12 @@ def _profiles(runs: list[Run]) -> list[Section]:
     for section in details[2:] if len(details) > MOST_MAPPED else ():
         section.minor = True
     if details and (first := details[0].explorer):
-        about = f"The map and the chosen layer are those of “{order[0]}”, {why}."
+        about = f"The slider goes through the layers of “{order[0]}”, {why}."
         curve = next(iter(side_by_side.charts), None)
         side_by_side.explorer = replace(first, about=about, curve=curve)
     if len(probed) > MOST_MAPPED:
         side_by_side.notes.append(
-            f"The first line is “{order[0]}”, {why}. Up to {MOST_DRAWN} runs are drawn, "
+            f"The thick line is “{order[0]}”, {why}. Up to {MOST_DRAWN} runs are drawn, "
             f"{MOST_COLOURED} have a colour and a section, and {MOST_MAPPED} a map. Select fewer "
             "runs to see others in detail."
         )

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import re
+import subprocess
+import sys
 from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.metadata import version
@@ -18,6 +20,10 @@ from layerscope.reports.specs import Spec, legend_spec, spec_of
 
 PANELS_PER_ROW, PNG_SCALE = 3, 2
 VEGA_ENTRY = "window.layerscopeEmbed = vegaEmbed;"
+IN_A_NEW_PROCESS = """
+import sys, vl_convert
+sys.stdout.buffer.write(vl_convert.vega_to_svg(sys.stdin.read(), allowed_base_urls=[]).encode())
+"""
 
 
 class Drawn(NamedTuple):
@@ -72,7 +78,16 @@ def _drawn(spec: Spec) -> Drawn:
 # A report draws each panel for the page, and again for the files.
 @lru_cache(maxsize=256)
 def _svg(spec: str) -> str:
-    return vl_convert.vega_to_svg(spec, allowed_base_urls=[])
+    if _first_to_draw() == os.getpid():
+        return vl_convert.vega_to_svg(spec, allowed_base_urls=[])
+    # vl-convert's thread does not survive a fork, and a call would wait for it for ever.
+    command = [sys.executable, "-c", IN_A_NEW_PROCESS]
+    return subprocess.check_output(command, input=spec.encode()).decode()
+
+
+@cache
+def _first_to_draw() -> int:
+    return os.getpid()
 
 
 def _pdf(svg: str) -> bytes:

@@ -117,7 +117,9 @@ def _chart(profiles: dict[str, Profile], metric: Metric) -> Iterator[Chart]:
         ):
             lines += level(value, [0, len(layers) - 1 if same_layers else 1], "chance")
     x = layer_axis(layers) if same_layers else Axis("Relative depth (first layer 0, last layer 1)")
-    label = metric.heading + (" (log scale)" if metric.log_scale else "")
+    label = (metric.title if metric.score else metric.heading) + (
+        " (log scale)" if metric.log_scale else ""
+    )
     y = Axis(label, log=metric.log_scale, percent=metric.format.endswith("%"))
     reading = metric.explanation + (f" {BANDS}" if any(line.band for line in lines) else "")
     keys = {"untrained": Look(GREY, dash="dashed")} if untrained else {}

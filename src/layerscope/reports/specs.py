@@ -325,9 +325,12 @@ def _plot_marks() -> list[Spec]:
     dimmed = {"opacity": {"signal": f"!focus || {is_focused} ? 1 : 0.12"}}
     stands_out = f"(focus && {is_focused} || near && near.id == datum.id)"
     is_chosen = "layer && datum.layer == layer"
+    fading = "clamp(500 / length(data('points')), 0.25, 1)"
     emphasis = {
         "strokeWidth": {"signal": f"datum.width + ({stands_out} || {is_chosen} ? 1.4 : 0)"},
         "stroke": {"signal": f"{stands_out} && datum.colour == '{FAINT}' ? '{INK}' : datum.colour"},
+        # The more faint lines there are, the fainter each is.
+        "strokeOpacity": {"signal": f"datum.colour == '{FAINT}' && !{stands_out} ? {fading} : 1"},
         "defined": {"signal": "datum.defined && datum.stroked > 0"},
     }
     band = {
@@ -339,8 +342,8 @@ def _plot_marks() -> list[Spec]:
         _chosen_layer(),
         {
             "type": "group",
-            "from": {"facet": {"name": "one", "data": "all", "groupby": "id"}},
-            "sort": {"field": "datum.id"},
+            "from": {"facet": {"name": "one", "data": "all", "groupby": ["id", "width"]}},
+            "sort": {"field": ["datum.width", "datum.id"]},
             "marks": [
                 _mark("area", "one", x | ends | band | dimmed, fillOpacity=0.14) | in_order,
                 _mark("line", "one", x | y | _stroke("datum") | emphasis | dimmed) | in_order,

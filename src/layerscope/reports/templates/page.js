@@ -308,6 +308,8 @@ function journey(panel, data, rows, layers, choice, choose) {
       make("div", { className: "stops" }, ...stops),
     );
     mark(choice.state);
+    // In a narrow window it stands below the map.
+    if (getComputedStyle(panel).position === "static") panel.scrollIntoView({ block: "nearest" });
   };
 }
 
