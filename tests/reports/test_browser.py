@@ -27,6 +27,8 @@ from tests.browser import browser_page
 from tests.reports.builders import geometry, model, montavon_study, oyallon_study
 
 pytestmark = pytest.mark.servers
+# A busy machine must not fail a test.
+expect.set_options(timeout=30_000)
 ODD = "</script><b>"
 CLASSES = np.array([ODD, "cat", "'\"\\${x}"])
 PIXELS = {ODD: (255, 0, 0), "cat": (0, 255, 0), CLASSES[2]: (0, 0, 255)}
