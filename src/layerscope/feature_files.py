@@ -1,11 +1,12 @@
 """The `.npz` feature file: `train/<layer>`, `test/<layer>`, `train_labels` and `test_labels`."""
 
+import math
 import os
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import IO, Any, NamedTuple
@@ -23,6 +24,9 @@ FACTS = [
     for fact in ("groups", "words", "sequences", "places")
 ]
 TEXTS = ("notes", "label_columns")
+# Smaller arrays are simply read.
+MAPPED_BYTES = 2**24
+ALIGNMENT = 64
 
 
 class _Arrays(NamedTuple):
@@ -62,6 +66,7 @@ class NpzArrays(Mapping[str, np.ndarray]):
         self._absolute = path.absolute()
         self._stamp: tuple[int, ...] | None = None
         self._directory: dict[str, zipfile.ZipInfo] = {}
+        self._checked: set[str] = set()
         with self._opened():
             self._members = {
                 member.removeprefix(prefix).removesuffix(".npy"): member
@@ -91,19 +96,36 @@ class NpzArrays(Mapping[str, np.ndarray]):
         old, new = ({k: v.CRC for k, v in each.items()} for each in (self._directory, directory))
         if self._stamp and old != new:
             raise LayerscopeError(f"{self._path} has changed since it was opened. Load it again.")
-        self._directory, self._stamp = directory, stamp
+        self._directory, self._stamp, self._checked = directory, stamp, set()
 
     @contextmanager
     def _member(self, member: str) -> Iterator[zipfile.ZipExtFile]:
         with self._opened() as file:
             info = self._directory[member]
-            # A member's header of 30 bytes ends with the lengths of two fields that follow it.
-            file.seek(info.header_offset + 26)
-            file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+            _seek_content(file, info)
             with zipfile.ZipExtFile(file, "r", info) as content:
                 yield content
                 # The checksum is tested at the end. It catches a change that the stamp missed.
-                content.read()
+                while content.read(2**20):
+                    pass
+
+    def mapped(self, name: str) -> np.ndarray:
+        """Return a large, uncompressed array as a read-only view of the file, and read any other.
+
+        Its checksum is tested the first time, in a pass that keeps nothing.
+        """
+        member = self._members[name]
+        with self._opened() as file:
+            info = self._directory[member]
+            if info.compress_type == zipfile.ZIP_STORED and info.file_size >= MAPPED_BYTES:
+                if member not in self._checked:
+                    with self._member(member):
+                        pass
+                    self._checked.add(member)
+                # What cannot be mapped is read, which names any fault.
+                with suppress(ValueError, OSError):
+                    return _view(file, info)
+        return self[name]
 
     def __getitem__(self, name: str) -> np.ndarray:
         member = self._members[name]
@@ -131,6 +153,33 @@ class NpzArrays(Mapping[str, np.ndarray]):
         return len(self._members)
 
 
+def mapped(layers: Mapping[str, Any], name: str) -> Any:
+    """Return `layers[name]`, which stays on disk if it can."""
+    return layers.mapped(name) if isinstance(layers, NpzArrays) else layers[name]
+
+
+def _seek_content(file: IO[bytes], info: zipfile.ZipInfo) -> int:
+    # A member's header of 30 bytes ends with the lengths of two fields that follow it.
+    file.seek(info.header_offset + 26)
+    return file.seek(sum(struct.unpack("<HH", file.read(4))), os.SEEK_CUR)
+
+
+def _view(file: IO[bytes], info: zipfile.ZipInfo) -> np.ndarray:
+    end = _seek_content(file, info) + info.file_size
+    if np.lib.format.read_magic(file) != (1, 0):
+        raise ValueError("Arrays of plain numbers have the first version's header.")
+    shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject or file.tell() + math.prod(shape) * dtype.itemsize != end:
+        raise ValueError("The member does not hold what its header describes.")
+    return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if is_fortran else "C"))
+
+
+def _padding(header_end: int) -> bytes:
+    """Return the extra field, as Android's zipalign writes it, that aligns what follows."""
+    spare = -(header_end + 6) % ALIGNMENT
+    return struct.pack("<HHH", 0xD935, 2 + spare, ALIGNMENT) + bytes(spare)
+
+
 def write_features(path: Path, features: Features) -> None:
     """Equal content gives equal bytes, whatever the time, the system or the memory order."""
     with atomic(path) as partial, zipfile.ZipFile(partial, "w") as archive:
@@ -138,6 +187,8 @@ def write_features(path: Path, features: Features) -> None:
         def add(name: str, array: Any) -> None:
             member = zipfile.ZipInfo(f"{name}.npy")
             member.create_system = 3
+            # Aligned rows can be used where they lie. The header has 30 bytes, and 20 for zip64.
+            member.extra = _padding(archive.start_dir + 50 + len(member.filename.encode()))
             with archive.open(member, "w", force_zip64=True) as file:
                 np.lib.format.write_array(file, np.asarray(array, order="C"), allow_pickle=False)
 

@@ -3,8 +3,9 @@ import pytest
 from scipy.linalg import block_diag, eigvalsh
 from scipy.spatial.distance import cdist
 
-from layerscope.numerics.distances import mean_distance, squared_distances
+from layerscope.numerics.distances import squared_distances
 from layerscope.numerics.spectra import leading_eigenpairs
+from layerscope.numerics.spread import spread
 from tests.numerics.awkward import KINDS, awkward
 
 
@@ -36,4 +37,6 @@ def test_distances_match_direct_differences(small_blocks, kind):
     rows, others = small_blocks.asarray(train), small_blocks.asarray(test)
     found = small_blocks.to_host(squared_distances(small_blocks, others, rows))
     np.testing.assert_allclose(found, cdist(test, train, "sqeuclidean"), rtol=1e-8, atol=0)
-    assert float(mean_distance(small_blocks, others)) == pytest.approx(cdist(test, test).mean())
+    xp = small_blocks.xp
+    _, distance = spread(small_blocks, others, xp.arange(len(test)), xp.ones(test.shape[1]))
+    assert float(distance) == pytest.approx(cdist(test, test).mean())

@@ -7,6 +7,7 @@ from sklearn.decomposition import PCA
 
 from layerscope.probes.measures.contraction import component_counts
 from tests.numerics.awkward import KINDS, awkward, standardised
+from tests.numerics.stand_in import DeviceArray
 from tests.probes.running import probe, value, values
 
 RATIO = "intra_class_distance_ratio"
@@ -65,3 +66,14 @@ def test_a_class_of_one_row_has_no_spread(device):
 
 def test_curves_of_many_wide_classes_are_thinned_but_end_at_the_width():
     assert component_counts(100, 1000).tolist() == [1, 2, 4, 8, 16, 32, 64, 100]
+
+
+@pytest.mark.usefixtures("stand_in")
+@pytest.mark.parametrize("name", ["contraction", "collapse"])
+def test_more_classes_do_not_wait_for_the_host_more_often(name):
+    def waits(classes):
+        before = DeviceArray.host_waits
+        probe(name, "cuda", *awkward("plain", classes=classes), maps=False)
+        return DeviceArray.host_waits - before
+
+    assert waits(3) == waits(20)

@@ -3,9 +3,11 @@
 import math
 
 from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.lazy import lazily
 from layerscope.numerics.scaling import column_means, varies
 
 MIN_ROWS = 4
+STRIP = 256
 
 
 class Centred:
@@ -13,8 +15,15 @@ class Centred:
 
     def __init__(self, backend: Backend, rows: Array, hsic: float | None = None) -> None:
         self.backend = backend
-        self.rows = rows - column_means(backend, rows)
-        self.norms = backend.xp.einsum("ij,ij->i", self.rows, self.rows)
+        mean = column_means(backend, rows)
+        self.rows = lazily(backend, lambda index: rows[index] - mean, rows.shape, "float64")
+
+        def norms(block: slice) -> Array:
+            part = self.rows[block]
+            return backend.xp.einsum("ij,ij->i", part, part)
+
+        blocks = backend.blocks(len(rows), 8 * rows.shape[1])
+        self.norms = backend.xp.concatenate(backend.map(norms, blocks))
         if hsic is None:
             hsic = _hsic(self, self) if varies(backend, rows).any() else 0.0
             # If all rows but one are equal, the true value is 0, and what is left is rounding.
@@ -42,13 +51,22 @@ def _trace_of_gram_product(backend: Backend, x: Array, y: Array) -> Array:
     """Return tr(XXᵀYYᵀ) = ‖XᵀY‖², a strip at a time, on whichever side is cheaper."""
     n, x_width, y_width = len(x), x.shape[1], y.shape[1]
 
-    def over_features(block: slice) -> Array:
-        return ((x[:, block].T @ y) ** 2).sum()
+    def mirrored(products: Array, strip: slice) -> Array:
+        """Sum a strip of a symmetric matrix that starts at the diagonal, and its mirror image."""
+        return 2 * products.sum() - products[:, : strip.stop - strip.start].sum()
 
-    def over_rows(block: slice) -> Array:
-        gram = x[block] @ x.T
-        return (gram * (gram if x is y else y[block] @ y.T)).sum()
+    def over_features(strip: slice) -> Array:
+        def part(block: slice) -> Array:
+            rows = x[block]
+            return rows[:, strip].T @ (rows[:, strip.start :] if x is y else y[block])
+
+        squares: Array = sum(map(part, backend.blocks(n, 8 * (x_width + y_width), 4 * STRIP))) ** 2
+        return mirrored(squares, strip) if x is y else squares.sum()
+
+    def over_rows(strip: slice) -> Array:
+        gram = x[strip] @ x[strip.start :].T
+        return mirrored(gram * (gram if x is y else y[strip] @ y[strip.start :].T), strip)
 
     if x_width * y_width <= n * (x_width + y_width):
-        return sum(backend.imap(over_features, backend.blocks(x_width, 8 * max(n, y_width), 128)))
-    return sum(backend.imap(over_rows, backend.blocks(n, 16 * n, 128)))
+        return sum(backend.imap(over_features, backend.blocks(x_width, 8 * y_width, STRIP)))
+    return sum(backend.imap(over_rows, backend.blocks(n, 16 * n, STRIP)))

@@ -2,7 +2,7 @@
 
 import math
 
-from layerscope.numerics.backend import Array, Backend, slices
+from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.primitives import listed_distances
 from layerscope.numerics.scaling import centring, scaled_with_norms
 
@@ -51,24 +51,3 @@ def squared_distances(backend: Backend, queries: Array, references: Array) -> Ar
 
     backend.map(fill, backend.blocks(len(queries), 8 * sum(references.shape), at_least=625))
     return squared
-
-
-def mean_distance(backend: Backend, rows: Array) -> Array:
-    """Return the mean distance over all n² ordered pairs."""
-    xp = backend.xp
-    extended = scaled_with_norms(backend, rows, centring(backend, rows), "float64")
-    blocks = slices(len(rows), tile_side(backend, extended))
-
-    def strip_total(position: int) -> Array:
-        queries = as_queries(extended[blocks[position]])
-        total = 0.0
-        for block in blocks[position:]:
-            tile = queries @ extended[block].T
-            on_diagonal = block == blocks[position]
-            if on_diagonal:
-                xp.fill_diagonal(tile, 0)
-            # Cancellation can push the distance between near-duplicates just below zero.
-            total += xp.sqrt(xp.abs(tile, out=tile), out=tile).sum() * (1 if on_diagonal else 2)
-        return total
-
-    return sum(backend.imap(strip_total, range(len(blocks)))) / len(rows) ** 2

@@ -126,22 +126,19 @@ class _Problem:
         row_bytes = 4 * (self.rows.shape[1] + fits * self.link.outputs)
         return self.backend.blocks(len(self.rows), row_bytes, at_least)
 
-    def _scores(self, weights: Array, block: slice) -> Array:
-        scores = weights.reshape(-1, weights.shape[2]) @ self.rows[block].T
-        return scores.reshape(*weights.shape[:2], -1)
-
     def evaluate(self, weights: Array, c: float, seen: Array | None) -> tuple[Array, Array]:
         """`seen` is 1 where a fit trains on a row, and else 0."""
         single = weights.astype("float32", copy=False)
 
         def part(block: slice) -> tuple[Array, Array]:
-            errors = self._scores(single, block)
+            rows = self.rows[block]
+            errors = _scores(single, rows)
             losses = self.link.squash(errors, block)
             self.link.subtract_truth(errors, block)
             if seen is not None:
                 losses *= seen[:, block]
                 errors *= seen[:, None, block]
-            slope = errors.reshape(-1, errors.shape[2]) @ self.rows[block]
+            slope = errors.reshape(-1, errors.shape[2]) @ rows
             return losses.sum(dtype="float64"), slope.reshape(weights.shape)
 
         gradient = self.link.strength / c * weights
@@ -157,7 +154,7 @@ class _Problem:
         xp, factors = self.backend.xp, self.backend.asarray(SHARPENINGS)[:, None, None]
 
         def part(block: slice) -> tuple[Array, Array]:
-            scores = self._scores(weights, block)
+            scores = _scores(weights, self.rows[block])
             logits = scores[folds[block], :, xp.arange(scores.shape[2])]
             errors = factors * logits.T.copy()
             self.link.squash(errors, block)
@@ -185,10 +182,11 @@ class _Problem:
         rank = width if subspace is None else SKETCH_RANK
 
         def part(block: slice) -> tuple[Array, Array, Array]:
-            doubt = self._scores(single, block)
+            rows = self.rows[block]
+            doubt = _scores(single, rows)
             self.link.squash(doubt, block)
             doubt = doubt[0] * (1 - doubt[0])
-            rows, root = self.rows[block], xp.sqrt(doubt.sum(axis=0) + 1e-12)
+            root = xp.sqrt(doubt.sum(axis=0) + 1e-12)
             weighted = (rows if subspace is None else rows @ subspace) * root[:, None]
             trace = xp.einsum("ij,ij->i", rows, rows) @ root**2
             return doubt.sum(axis=1), weighted.T @ weighted, trace
@@ -213,7 +211,8 @@ class _Problem:
         subspace = rows[xp.arange(SKETCH_RANK) * len(rows) // SKETCH_RANK].T
 
         def image(subspace: Array, block: slice) -> Array:
-            return rows[block].T @ (rows[block] @ subspace)
+            part = rows[block]
+            return part.T @ (part @ subspace)
 
         for _ in range(2):
             parts = self.backend.imap(partial(image, subspace), self._blocks(1))
@@ -334,6 +333,10 @@ def _direction(
     for move, change, inverse in history:
         direction += (shares.pop() - inverse * _dot(change, direction)) * move
     return direction
+
+
+def _scores(weights: Array, rows: Array) -> Array:
+    return (weights.reshape(-1, weights.shape[2]) @ rows.T).reshape(*weights.shape[:2], -1)
 
 
 def _dot(first: Array, second: Array) -> Array:

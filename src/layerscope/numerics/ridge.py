@@ -38,7 +38,7 @@ class _OverFeatures:
         return _path(self.backend, scatter, right, means[: width - 1], means[width:])
 
     def inputs(self, seen: Array, unseen: Array) -> Array:
-        return self.rows[unseen, :-1].astype("float64")
+        return self.rows[unseen][:, :-1].astype("float64")
 
     def weights(self, coefficients: Array) -> Array:
         return coefficients
@@ -106,11 +106,14 @@ def _tune(side: _OverFeatures | _OverRows, folds: np.ndarray) -> tuple[float, Ar
 
     def errors(fold: int) -> Array:
         seen, unseen = (backend.asarray(np.flatnonzero(m)) for m in (folds != fold, folds == fold))
-        path, inputs, truth = side.path(seen, unseen), side.inputs(seen, unseen), targets[unseen]
-        squares = xp.empty((len(C_GRID), targets.shape[1]))
-        for index, (coefficients, intercepts) in enumerate(map(path, C_GRID)):
-            predictions[index, unseen] = predicted = inputs @ coefficients + intercepts
-            squares[index] = ((predicted - truth) ** 2).sum(axis=0)
+        solutions = list(map(side.path(seen, unseen), C_GRID))
+        squares = xp.zeros((len(C_GRID), targets.shape[1]))
+        for block in backend.blocks(len(unseen), 8 * len(solutions[0][0]), 1024):
+            some = unseen[block]
+            inputs, truth = side.inputs(seen, some), targets[some]
+            for index, (coefficients, intercepts) in enumerate(solutions):
+                predictions[index, some] = predicted = inputs @ coefficients + intercepts
+                squares[index] += ((predicted - truth) ** 2).sum(axis=0)
         return squares
 
     spread = (targets**2).sum(axis=0)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.lazy import lazily
 
 # Its square, summed over a row, still fits a float32.
 FARTHEST = 1e15
@@ -24,22 +25,28 @@ class Scaling(NamedTuple):
 
 def column_means(backend: Backend, rows: Array) -> Array:
     """Average about the first row, so that a constant column's mean is exactly its value."""
-    origin = rows[0].astype("float64")
+    origin = rows[:1][0].astype("float64")
     blocks = backend.blocks(len(rows), 8 * rows.shape[1])
     return origin + sum(backend.imap(lambda b: (rows[b] - origin).sum(axis=0), blocks)) / len(rows)
 
 
 def varies(backend: Backend, rows: Array) -> Array:
     """Mark the features whose values differ by more than a few steps of their own precision."""
-    step = ROUNDING_STEPS * float(np.finfo(rows.dtype).eps)
+    xp, step = backend.xp, ROUNDING_STEPS * float(np.finfo(rows.dtype).eps)
 
-    def spans(part: Array) -> Array:
-        highest = part.max(axis=0)
-        return highest - part.min(axis=0) > step * backend.xp.abs(highest)
+    def extremes(block: slice) -> tuple[Array, Array]:
+        part = rows[block]
+        return part.min(axis=0), part.max(axis=0)
+
+    def spans(lowest: Array, highest: Array) -> Array:
+        return highest - lowest > step * xp.abs(highest)
 
     # The first rows settle it for most layers.
-    early = spans(rows[:256])
-    return early if early.all() else spans(rows)
+    lowest, highest = extremes(slice(256))
+    if not spans(lowest, highest).all():
+        for low, high in backend.imap(extremes, backend.blocks(len(rows), 4 * rows.shape[1], 64)):
+            lowest, highest = xp.minimum(lowest, low), xp.maximum(highest, high)
+    return spans(lowest, highest)
 
 
 def standardisation(backend: Backend, rows: Array) -> Scaling:
@@ -58,6 +65,19 @@ def standardisation(backend: Backend, rows: Array) -> Scaling:
 
 def centring(backend: Backend, rows: Array) -> Scaling:
     return Scaling(column_means(backend, rows), backend.xp.ones(rows.shape[1]))
+
+
+def scaled_with_ones(backend: Backend, rows: Array, scaling: Scaling) -> Array:
+    """Return the rows that `scaling` came from as [x, 1]: contiguous float32, or `LazyRows`."""
+    width = rows.shape[1] + 1
+
+    def read(index: Any) -> Array:
+        scaled = scaling(rows[index])
+        extended = backend.xp.empty((len(scaled), width), dtype="float32")
+        extended[:, :-1], extended[:, -1] = scaled, 1
+        return extended
+
+    return lazily(backend, read, (len(rows), width), "float32")
 
 
 def scaled_with_norms(backend: Backend, rows: Array, scaling: Scaling, dtype: Any) -> Array:

@@ -21,9 +21,9 @@ def scatter_matrix(backend: Backend, rows: Array, centre: Array) -> Array:
     return sum(backend.imap(part, backend.blocks(max(rows.shape), 8 * side, at_least=side)))
 
 
-def eigenvalues(backend: Backend, scatter: Array) -> np.ndarray:
-    """Return them largest first, on the host, with rounding's negative ones set to 0."""
-    return np.maximum(backend.to_host(backend.xp.linalg.eigvalsh(scatter))[::-1], 0)
+def eigenvalues(backend: Backend, scatter: Array) -> Array:
+    """Return them largest first, with rounding's negative ones set to 0."""
+    return backend.xp.maximum(backend.xp.linalg.eigvalsh(scatter)[::-1], 0)
 
 
 def leading_eigenpairs(backend: Backend, matrix: Array, count: int) -> tuple[Array, Array]:

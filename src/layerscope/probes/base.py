@@ -86,6 +86,8 @@ class Probe(ABC):
     needs: ClassVar[tuple[str, ...] | None] = None
     # Raise it when the probe would give other values than before. That reruns it, and no other.
     version: ClassVar[int] = 1
+    # Whether it reads only `layer.lazy_train` and `lazy_test`, so that a layer need not fit memory.
+    streams: ClassVar[bool] = False
     # How many neighbours it reads. One search, for the largest of these, serves all probes.
     train_neighbours: ClassVar[int] = 0
     test_neighbours: ClassVar[int] = 0

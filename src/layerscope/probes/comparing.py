@@ -7,6 +7,7 @@ import numpy as np
 
 from layerscope.console import progress
 from layerscope.errors import LayerscopeError
+from layerscope.feature_files import mapped
 from layerscope.numerics.alignment import MIN_ROWS, Centred, alignment
 from layerscope.numerics.backend import Backend, select_backend
 from layerscope.probes import rows
@@ -38,10 +39,10 @@ def cka_matrix(a: Mapping[str, Any], b: Mapping[str, Any], device: str = "auto")
 
 def _load(backend: Backend, layers: Mapping[str, Any], name: str, hsic: float | None) -> Centred:
     where = f"Layer {name!r}"
-    array = rows.as_array(backend, layers[name], where)
+    array = rows.as_array(backend, mapped(layers, name), where)
     if len(array) < MIN_ROWS:
         raise LayerscopeError(f"{where} has {len(array)} row(s), and CKA needs {MIN_ROWS}.")
-    rows.check_size(backend, len(array), rows.width_of(array), where)
+    rows.check_size(backend, len(array), rows.width_of(array), where, streams=True)
     flat = rows.flat_rows(backend, array)
     rows.check_values(backend, flat, where, None)
     return Centred(backend, flat, hsic)

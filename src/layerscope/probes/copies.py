@@ -12,14 +12,14 @@ NARROWEST_WITH_ROUNDING = 8
 
 
 def projected(backend: Backend, rows: Array, position: int) -> np.ndarray:
-    directions = backend.asarray(
-        np.random.default_rng(position).normal(size=(rows.shape[1], PROJECTIONS))
-    )
-    blocks = backend.blocks(len(rows), 8 * rows.shape[1])
-    # Not a matrix product, whose rounding can depend on where a row stands.
-    parts = backend.map(
-        lambda block: backend.xp.einsum("ij,kj->ik", rows[block], directions.T.copy()), blocks
-    )
+    random = np.random.default_rng(position)
+    directions = backend.asarray(random.normal(size=(rows.shape[1], PROJECTIONS)).T.copy())
+
+    def part(block: slice) -> Array:
+        # Not a matrix product, whose rounding can depend on where a row stands.
+        return backend.xp.einsum("ij,kj->ik", rows[block].astype("float64"), directions)
+
+    parts = backend.map(part, backend.blocks(len(rows), 8 * rows.shape[1]))
     return backend.to_host(backend.xp.concatenate(parts))
 
 

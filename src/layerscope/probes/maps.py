@@ -35,6 +35,8 @@ def mapped_rows(data: ProbeInput) -> dict[str, np.ndarray]:
 class Maps(Probe):
     """Distances are taken on standardised features, as for `knn`, among the mapped rows."""
 
+    streams = True
+
     def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, memory = layer.backend, layer.memory
         if not memory:
@@ -43,7 +45,7 @@ class Maps(Probe):
         if sum(map(len, chosen.values())) < FEWEST_ROWS:
             return
         rows = backend.xp.concatenate(
-            [getattr(layer, split)[backend.asarray(own)] for split, own in chosen.items()]
+            [getattr(layer, f"lazy_{split}")[backend.asarray(own)] for split, own in chosen.items()]
         )
         found = nearest(backend, rows, None, NEIGHBOURS, layer.scaling)
         neighbours, distances = map(backend.to_host, found)

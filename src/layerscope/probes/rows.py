@@ -8,12 +8,16 @@ import numpy as np
 
 from layerscope.errors import LayerscopeError
 from layerscope.numerics.backend import Array, Backend, is_on_gpu
+from layerscope.numerics.lazy import can_stream, lazily
 
 MAX_ROWS = 2_000_000
 MAX_WIDTH = 2_000_000
 MAX_MAGNITUDE = 1e30
 # The rows themselves, a scaled float32 copy, and at times a float64 one.
 WORKING_BYTES_PER_VALUE = 16
+# Streaming holds a row's label, fold and results, and a few matrices of features × features.
+STREAMED_BYTES_PER_ROW = 1000
+STREAMED_SQUARES = 5
 
 
 def check_layers(layers: Any, what: str) -> None:
@@ -58,7 +62,17 @@ def _on_host(value: Any, where: str) -> np.ndarray:
         raise LayerscopeError(f"{where} must be an array whose rows have one shape.") from None
 
 
-def check_size(backend: Backend, rows: int, width: int, where: str) -> None:
+def needed_bytes(backend: Backend, rows: int, width: int, streams: bool = False) -> int:
+    """`streams` tells that every probe reads the layer a block at a time."""
+    held = rows * width * WORKING_BYTES_PER_VALUE
+    if not (streams and can_stream(backend, rows, width)):
+        return held
+    return min(
+        held, rows * STREAMED_BYTES_PER_ROW + 8 * STREAMED_SQUARES * width**2 * backend.threads
+    )
+
+
+def check_size(backend: Backend, rows: int, width: int, where: str, streams: bool = False) -> None:
     if rows > MAX_ROWS:
         raise LayerscopeError(
             f"{where} has {rows:,} rows, and the limit is {MAX_ROWS:,}. Set max_rows."
@@ -67,12 +81,15 @@ def check_size(backend: Backend, rows: int, width: int, where: str) -> None:
         raise LayerscopeError(
             f"{where} has {width:,} features, and the limit is {MAX_WIDTH:,}. Pool it."
         )
-    needed, memory = rows * width * WORKING_BYTES_PER_VALUE, backend.memory_bytes()
+    needed, memory = needed_bytes(backend, rows, width, streams), backend.memory_bytes()
     if needed > memory:
+        streaming = " The probes linear, contraction, collapse and cka would fit as it is."
         raise LayerscopeError(
             f"{where} has {rows:,} rows of {width:,} features. Probing it takes about "
             f"{needed / 1e9:,.1f} GB, and the {backend.device} device has {memory / 1e9:,.1f} GB. "
             "Set max_rows, or pool the layer."
+            + streaming
+            * (needed_bytes(backend, rows, width, streams=True) <= memory)
         )
 
 
@@ -81,21 +98,31 @@ def width_of(array: Array) -> int:
 
 
 def flat_rows(backend: Backend, array: Array, chosen: np.ndarray | None = None) -> Array:
-    """Return the chosen rows as a matrix: in float32 if that loses nothing, or else float64."""
-    if chosen is not None and len(chosen) < len(array):
-        array = array[backend.asarray(chosen) if is_on_gpu(array) else chosen]
+    """Return the chosen rows as a matrix: in float32 if that loses nothing, or else float64.
+
+    Where that would take a large copy, it is `LazyRows`.
+    """
+    chosen = None if chosen is None or len(chosen) == len(array) else chosen
     fits_single = array.dtype.itemsize <= (4 if array.dtype.kind == "f" else 2)
-    dtype = "float32" if fits_single else "float64"
-    if not is_on_gpu(array):
-        array = array.astype(dtype, copy=False)
-    rows = backend.xp.ascontiguousarray(backend.asarray(array), dtype=dtype)
-    return rows.reshape(len(rows), -1)
+    dtype, width = "float32" if fits_single else "float64", width_of(array)
+    if is_on_gpu(array):
+        array = array if chosen is None else array[backend.asarray(chosen)]
+        return backend.xp.ascontiguousarray(array, dtype=dtype).reshape(-1, width)
+
+    def read(index: Any) -> Array:
+        part = array[index if chosen is None else chosen[index]]
+        return backend.asarray(np.require(part, dtype, ["C", "A"]).reshape(-1, width))
+
+    if chosen is None and array.dtype == dtype and array.flags.c_contiguous and array.flags.aligned:
+        return read(slice(None))
+    return lazily(backend, read, (len(array if chosen is None else chosen), width), dtype)
 
 
 def check_values(backend: Backend, rows: Array, where: str, chosen: np.ndarray | None) -> None:
-    if -MAX_MAGNITUDE <= float(rows.min()) <= float(rows.max()) <= MAX_MAGNITUDE:
+    xp, blocks = backend.xp, backend.blocks(len(rows), 4 * rows.shape[1])
+    if xp.stack(backend.map(lambda b: xp.abs(rows[b]).max(), blocks)).max() <= MAX_MAGNITUDE:
         return
-    largest = backend.to_host(backend.xp.abs(rows).max(axis=1))
+    largest = backend.to_host(xp.concatenate([xp.abs(rows[b]).max(axis=1) for b in blocks]))
     bad = np.flatnonzero(~(largest <= MAX_MAGNITUDE))
     first = bad[0] if chosen is None else chosen[bad[0]]
     kind = "NaN or infinite values"

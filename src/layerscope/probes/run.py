@@ -35,7 +35,7 @@ def run_probes(features: Features, options: Options, known: Known | None = None)
     _check_distinct([metric.name for probe in probes for metric in _one_per_name(probe)])
     try:
         with backend.one_blas_thread():
-            data = ProbeInput(features, backend, options)
+            data = ProbeInput(features, backend, options, all(probe.streams for probe in probes))
             applicable = _applicable(probes, data, were_chosen=options.probes is not None)
             known |= _measure(data, {at: p for at, p in applicable.items() if at not in known})
         provenance = _provenance(backend)

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from layerscope.errors import LayerscopeError
-from layerscope.feature_files import Features
+from layerscope.feature_files import Features, mapped
 from layerscope.numerics.backend import Array, Backend
 from layerscope.numerics.grouped_neighbours import nearest_in_other_groups
+from layerscope.numerics.lazy import whole
 from layerscope.numerics.neighbours import Neighbours, nearest
 from layerscope.numerics.scaling import Scaling, standardisation
 from layerscope.options import Options
@@ -23,8 +24,10 @@ SPLITS = ("train", "test")
 class ProbeInput:
     """Checks every layer before any work starts, and holds none of them in memory."""
 
-    def __init__(self, features: Features, backend: Backend, options: Options) -> None:
-        self.backend, self.seed = backend, options.seed
+    def __init__(
+        self, features: Features, backend: Backend, options: Options, streams: bool = False
+    ) -> None:
+        self.backend, self.seed, self._streams = backend, options.seed, streams
         self.has_test = features.test is not None
         self._layers = {
             "train": features.train,
@@ -53,11 +56,14 @@ class ProbeInput:
         self.folds = cache(partial(selection.folds, seed=self.seed))
 
     def rows(self, split: str, position: int) -> Array:
+        return whole(self.backend, self.lazy_rows(split, position))
+
+    def lazy_rows(self, split: str, position: int) -> Array:
         return rows.flat_rows(self.backend, self._array(split, position), self.chosen[split])
 
     def _array(self, split: str, position: int) -> Array:
         key = self._keys[position]
-        value = self._layers[split][key]
+        value = mapped(self._layers[split], key)
         if split == "test" and hasattr(value, "columns"):
             value = in_order_of(
                 self._layers["train"][key], value, f"layer {self.names[position]!r}"
@@ -78,7 +84,7 @@ class ProbeInput:
                     f"{where} has {len(array):,} rows, and the first layer {count:,}."
                 )
             widths.append(rows.width_of(array))
-            rows.check_size(self.backend, len(chosen), widths[-1], where)
+            rows.check_size(self.backend, len(chosen), widths[-1], where, self._streams)
             flat = rows.flat_rows(self.backend, array, chosen)
             rows.check_values(self.backend, flat, where, chosen)
             projections.append(projected(self.backend, flat, position))
@@ -158,17 +164,26 @@ class Layer:
         self._train_k, self._test_k = train_k, test_k
 
     @cached_property
+    def lazy_train(self) -> Array:
+        """It may be `LazyRows`, so read it a block at a time. `train` is always an array."""
+        return self.data.lazy_rows("train", self.position)
+
+    @cached_property
+    def lazy_test(self) -> Array:
+        return self.data.lazy_rows("test", self.position)
+
+    @cached_property
     def train(self) -> Array:
-        return self.data.rows("train", self.position)
+        return whole(self.backend, self.lazy_train)
 
     @cached_property
     def test(self) -> Array:
-        return self.data.rows("test", self.position)
+        return whole(self.backend, self.lazy_test)
 
     @cached_property
     def scaling(self) -> Scaling:
         """Call it on rows to standardise them with the training statistics."""
-        return standardisation(self.backend, self.train)
+        return standardisation(self.backend, self.lazy_train)
 
     @cached_property
     def train_neighbours(self) -> Neighbours:
@@ -183,9 +198,12 @@ class Layer:
         return nearest(self.backend, self.train, self.test, self._test_k, self.scaling)
 
     @cached_property
+    def class_order(self) -> Array:
+        """The indices of the training rows, class after class."""
+        return self.backend.asarray(np.argsort(self.data.labels.train, kind="stable"))
+
+    @cached_property
     def class_members(self) -> list[Array]:
         """The indices of each class's training rows."""
-        labels = self.data.labels.train
-        order = self.backend.asarray(np.argsort(labels, kind="stable"))
-        ends = np.cumsum(np.bincount(labels)).tolist()
+        order, ends = self.class_order, np.cumsum(np.bincount(self.data.labels.train)).tolist()
         return [order[start:end] for start, end in zip([0, *ends], ends, strict=False)]

@@ -18,16 +18,18 @@ from layerscope.probes.study import Layer
 class Cka(Probe):
     """Gives each layer a curve: its alignment with the layer at position x."""
 
+    streams = True
+
     def measure(self, layer: Layer) -> Iterator[Measured]:
         names, here = layer.data.names, layer.position
         matrix = layer.memory.setdefault("matrix", np.full((len(names), len(names)), np.nan))
         own_hsic = layer.memory.setdefault("hsic", [])
-        if len(layer.test) >= MIN_ROWS:
-            centred = Centred(layer.backend, layer.test)
+        if len(layer.lazy_test) >= MIN_ROWS:
+            centred = Centred(layer.backend, layer.lazy_test)
             matrix[here, here] = alignment(centred, centred)
             # Earlier layers are read again, so that no more than two are in memory.
             for there, hsic in enumerate(own_hsic):
-                earlier = Centred(layer.backend, layer.data.rows("test", there), hsic)
+                earlier = Centred(layer.backend, layer.data.lazy_rows("test", there), hsic)
                 matrix[here, there] = matrix[there, here] = alignment(centred, earlier)
             own_hsic.append(centred.hsic)
         for position, row in enumerate(matrix if layer.is_last else ()):

@@ -7,9 +7,7 @@ import numpy as np
 
 from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
-from layerscope.numerics.distances import mean_distance
-from layerscope.numerics.scaling import column_means
-from layerscope.numerics.spectra import eigenvalues, scatter_matrix
+from layerscope.numerics.spread import spread
 from layerscope.probes.base import (
     Measured,
     Probe,
@@ -31,7 +29,7 @@ def component_counts(width: int, classes: int) -> np.ndarray:
 
 def distance_of_any_pair(layer: Layer) -> float:
     """Estimate the mean distance between two different rows, from a seeded sample of pairs."""
-    backend, xp, rows = layer.backend, layer.backend.xp, layer.train
+    backend, xp, rows = layer.backend, layer.backend.xp, layer.lazy_train
     random = np.random.default_rng(layer.data.seed)
     # Rows are paired off, so that a far-out row weighs no more than any other.
     count = min(len(rows) // 2, MOST_PAIRS)
@@ -47,7 +45,7 @@ def distance_of_any_pair(layer: Layer) -> float:
     return float(sum(backend.imap(total, blocks))) / pairs.shape[1]
 
 
-def _against_shuffling(layer: Layer, distances: list[float]) -> Iterator[Value]:
+def _against_shuffling(layer: Layer, distances: np.ndarray) -> Iterator[Value]:
     # One in m of a class's pairs is a row with itself.
     sizes = np.bincount(layer.data.labels.train)
     shuffled = distance_of_any_pair(layer) * np.mean(1 - 1 / sizes)
@@ -86,24 +84,24 @@ class Contraction(Probe):
         Metric("intra_class_distance", "Intra-class distance", ".2f", headline=False),
         Metric("intra_class_distance_shuffled", "Distance, shuffled", ".2f", headline=False),
     )
+    streams = True
     needs = ("classes",)
 
     def measure(self, layer: Layer) -> Iterator[Measured]:
-        backend, train, scaling = layer.backend, layer.train, layer.scaling
-        counts = component_counts(train.shape[1], layer.classes)
+        backend, xp, train = layer.backend, layer.backend.xp, layer.lazy_train
+        counts, factor = component_counts(train.shape[1], layer.classes), layer.scaling.factor
+        places = backend.asarray(counts - 1)
 
-        def describe(members: Array) -> tuple[np.ndarray, float]:
-            rows = scaling(train[members])
-            scatter = scatter_matrix(backend, rows, column_means(backend, rows))
-            cumulated = np.cumsum(eigenvalues(backend, scatter)) / len(rows)
-            variance = cumulated[np.minimum(counts, len(cumulated)) - 1]
-            return variance, float(mean_distance(backend, rows))
+        def describe(members: Array) -> tuple[Array, Array]:
+            variances, distance = spread(backend, train, members, factor)
+            return xp.cumsum(variances)[xp.minimum(places, len(variances) - 1)], distance
 
         # Threads take a class each, unless one class is so large that they should share it.
         work = np.array([len(members) for members in layer.class_members], dtype=float) ** 2
-        spread = backend.imap if work.max() <= work.sum() / backend.threads else map
-        described = list(spread(describe, layer.class_members))
-        for label, (variance, distance) in zip(layer.data.labels.names, described, strict=True):
-            yield Value("class_variance", variance, counts, label)
+        each = backend.imap if work.max() <= work.sum() / backend.threads else map
+        described = zip(*each(describe, layer.class_members), strict=True)
+        curves, distances = (backend.to_host(xp.stack(parts)) for parts in described)
+        for label, curve, distance in zip(layer.data.labels.names, curves, distances, strict=True):
+            yield Value("class_variance", curve, counts, label)
             yield Value("intra_class_distance", distance, label=label)
-        yield from _against_shuffling(layer, [distance for _, distance in described])
+        yield from _against_shuffling(layer, distances)

@@ -135,7 +135,7 @@ class Dimension(Probe):
             uncentred = centred + len(rows) * mean[:, None] * mean
         else:
             uncentred = scatter_matrix(backend, rows, backend.xp.zeros_like(mean))
-        singular = np.sqrt(eigenvalues(backend, uncentred))
+        singular = np.sqrt(backend.to_host(eigenvalues(backend, uncentred)))
         if singular[0] > 0:
             shares = singular[singular > 0] / singular.sum()
             yield Value("rankme", np.exp(-shares @ np.log(shares)))

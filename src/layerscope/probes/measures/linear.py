@@ -10,7 +10,7 @@ from layerscope.metrics import Metric
 from layerscope.numerics.backend import Array
 from layerscope.numerics.logistic import FOLDS, Fit, fit_logistic, fit_multilabel
 from layerscope.numerics.ridge import fit_ridge
-from layerscope.numerics.scaling import scaled_with_norms
+from layerscope.numerics.scaling import scaled_with_ones
 from layerscope.options import Options
 from layerscope.probes.base import (
     Column,
@@ -44,6 +44,7 @@ class Linear(Probe):
     c: float | str = "auto"
 
     version = 2
+    streams = True
     needs = (CLASSES, MULTILABEL, VALUES)
     metrics = (
         *score_metrics(
@@ -72,7 +73,7 @@ class Linear(Probe):
 
     def measure(self, layer: Layer) -> Iterator[Measured]:
         backend, data = layer.backend, layer.data
-        rows = scaled_with_norms(backend, layer.train, layer.scaling, "float32")[:, :-1]
+        rows = scaled_with_ones(backend, layer.lazy_train, layer.scaling)
         folds = data.folds(FOLDS) if self.c == "auto" else None
         fixed = 1.0 if self.c == "auto" else float(self.c)
         c = None if folds is not None and folds.any() else fixed
@@ -109,10 +110,10 @@ def _fit(
 
 def _outputs(layer: Layer, fit: Fit) -> np.ndarray:
     def predict(block: slice) -> Array:
-        return layer.scaling(layer.test[block]) @ fit.weights[:, :-1].T + fit.weights[:, -1]
+        return layer.scaling(layer.lazy_test[block]) @ fit.weights[:, :-1].T + fit.weights[:, -1]
 
     backend = layer.backend
-    blocks = backend.blocks(len(layer.test), 8 * sum(fit.weights.shape), 256)
+    blocks = backend.blocks(len(layer.lazy_test), 8 * sum(fit.weights.shape), 256)
     return backend.to_host(backend.xp.concatenate(backend.map(predict, blocks)))
 
 
