@@ -11,14 +11,10 @@ from PIL import Image
 
 from layerscope import LayerscopeError
 from layerscope.datasets.image_set import ImageSet
-from layerscope.datasets.sources import load_image_set
+from tests.datasets.test_sources import load
 
 SHADES = np.random.default_rng(0).integers(0, 256, (6, 5, 7, 3), dtype=np.uint8)
 LABELS = np.arange(6) % 2
-
-
-def load(source):
-    return load_image_set(str(source), downloads=source.parent / "downloads")
 
 
 def save(path, pixels):

@@ -1,5 +1,6 @@
 """Users' own data, as they have it."""
 
+import sys
 import unicodedata
 
 import numpy as np
@@ -9,12 +10,14 @@ from PIL import Image
 from layerscope import LayerscopeError
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.images import read_image
-from layerscope.datasets.sources import load_image_set, open_source
+from layerscope.datasets.sources import as_image_set, open_source
 from layerscope.options import Options
 
 
 def load(source, **options):
-    return load_image_set(str(source), downloads=source.parent / "downloads", **options)
+    opened = open_source(str(source), downloads=source.parent / "downloads", **options)
+    print(*opened.notes, sep="\n", file=sys.stderr)
+    return as_image_set(opened)
 
 
 def save(image, path, **options):
@@ -161,7 +164,7 @@ def test_folders_that_cannot_be_probed(counts, message, tmp_path):
 
 def test_a_mistyped_name_gets_a_suggestion(tmp_path):
     with pytest.raises(LayerscopeError, match="Did you mean 'cifar10'"):
-        load_image_set("cifar-10", downloads=tmp_path)
+        open_source("cifar-10", downloads=tmp_path)
 
 
 def test_an_official_layout_is_recognised(tmp_path):
@@ -205,7 +208,6 @@ def test_an_npz_in_any_usual_form(stored, expected, labels, tmp_path):
         ({"images": PIXELS, "labels": np.eye(10)}, "one class for each row"),
         ({"images": PIXELS * np.nan, "labels": LABELS}, "NaN"),
         ({"images": PIXELS[..., :3], "labels": LABELS}, "first or last"),
-        ({"images": PIXELS.reshape(10, -1), "labels": LABELS}, "vectors"),
         ({"images": PIXELS}, "no labels"),
         ({"pictures": PIXELS}, "holds pictures. Expected"),
         ({"train/conv": PIXELS}, "--features"),

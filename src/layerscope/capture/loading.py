@@ -68,11 +68,11 @@ def load_model(
     else:
         loaded = _from_function(spec)
     if state is not None:
-        _load_state(loaded.network, state, bool(classes), f"{weights} does not fit {spec}")
+        load_state(loaded.network, state, bool(classes), f"{weights} does not fit {spec}")
     return loaded
 
 
-def _load_state(network: nn.Module, state: State, has_new_head: bool, problem: str) -> None:
+def load_state(network: nn.Module, state: State, has_new_head: bool, problem: str) -> None:
     own, state = network.state_dict(), _without_prefixes(state, network)
     if base := getattr(network, "base_model_prefix", ""):
         # A Hugging Face checkpoint may be of the same model with another head, or with none.
@@ -161,7 +161,7 @@ def _torchvision(name: str, state: State | None, classes: int | None) -> LoadedM
         except OSError as error:
             raise _no_download(f"torchvision:{name}", error) from error
         kept = {key: downloaded[key] for key in network.state_dict()}
-        _load_state(network, kept, bool(classes), f"The download does not fit {name}")
+        load_state(network, kept, bool(classes), f"The download does not fit {name}")
     return LoadedModel(network, default.transforms(), has_fixed_preprocess=True)
 
 

@@ -10,7 +10,7 @@ from layerscope.console import say
 from layerscope.errors import LayerscopeError
 
 # The last three download pretrained models.
-OTHERS = ("training", "monitor", "extraction", "command", "command-to-report")
+OTHERS = ("training", "own-network", "monitor", "extraction", "command", "command-to-report")
 
 
 def benchmark(
@@ -39,7 +39,7 @@ def benchmark(
             device=device,
         )
     )
-    for case in [case for case in cases if case in OTHERS] if cases else OTHERS[:2]:
+    for case in [case for case in cases if case in OTHERS] if cases else OTHERS[:3]:
         say(f"Benchmark: {case}")
         lines += _with_torch(case, device, texts)
     print(describe_machine(), markdown_table(lines), sep="\n\n")
@@ -53,6 +53,8 @@ def _with_torch(case: str, device: str, texts: Path | None) -> Iterable[Any]:
 
     if case == "training":
         return training.training_measurements(torch_device(device))
+    if case == "own-network":
+        return training.own_network_measurements(torch_device(device))
     if case == "monitor":
         return monitoring.monitor_measurements(torch_device(device))
     if case == "extraction":

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from layerscope.console import progress, say
+from layerscope.console import progress
 from layerscope.datasets.catalogue import BUILT_IN
 from layerscope.datasets.columns import IMAGES, Columns, Table
 from layerscope.datasets.folders import ClassFiles, find_images
@@ -112,22 +112,10 @@ def fits_in_memory(source: Source) -> bool:
     return rows * one <= host_memory().total / COPIES_IN_MEMORY
 
 
-def load_image_set(
-    source: str, *, folder: Path | None = None, size: int | None = None, downloads: Path
-) -> ImageSet:
-    """Read every image into memory. `size` scales and crops them all to that square."""
-    opened = open_source(source, folder=folder, size=size, downloads=downloads)
-    for note in opened.notes:
-        say(note)
-    return as_image_set(opened)
-
-
 def as_image_set(source: Source) -> ImageSet:
+    """Read every image, or vector, into memory."""
     train, test = source.train, source.test
     shape = train.pixels(train.rows[0]).shape
-    if len(shape) != 3:
-        where = source.path or source.name
-        raise LayerscopeError(f"{where} holds vectors of {shape[0]} numbers, not images.")
     return ImageSet(
         source.name,
         source.classes,

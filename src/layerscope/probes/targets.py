@@ -43,7 +43,9 @@ class Target:
         if self.kind != CLASSES:
             return self.kind == MULTILABEL
         shares = np.bincount(self.train) / len(self.train)
-        return bool(shares.max() - shares.mean() > 0.2 or shares.min() < shares.mean() / 5)
+        # A long tail of rare classes, as among parts of speech, would make AUROC mostly noise.
+        has_rare = len(shares) <= MANY_VALUES and shares.min() < shares.mean() / 5
+        return bool(shares.max() - shares.mean() > 0.2 or has_rare)
 
     def shuffled(self, types: BySplit, seed: int) -> Self:
         """Return a control task: each type of row gets the label of a random training row."""

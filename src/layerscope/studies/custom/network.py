@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from layerscope.capture.loading import LoadedModel, _load_state, load_model, read_weights
+from layerscope.capture.loading import LoadedModel, load_model, load_state, read_weights
 from layerscope.capture.state import seeded
 from layerscope.datasets.columns import IMAGES
 from layerscope.datasets.source import TOKENS, Source
@@ -58,7 +58,7 @@ def build_model(blueprint: Blueprint, weights: Path | None = None) -> LoadedMode
                 "torch.nn.Module, or one and its preprocessing."
             )
         if weights:
-            _load_state(
+            load_state(
                 model.network, read_weights(weights), False, f"{weights} does not fit {spec}"
             )
     if "units" in blueprint:
