@@ -157,6 +157,16 @@ def test_probes_that_run_out_of_gpu_memory_run_on_the_cpu(stand_in, said, monkey
         layerscope.probe_arrays(*FEATURES, device="cuda", **QUICK)
 
 
+def test_so_do_those_that_are_known_not_to_fit(stand_in, said, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(stand_in, "FREE_BYTES", 100)
+    model, data = nn.Sequential(nn.Linear(4, 4)), (torch.randn(40, 4), torch.arange(40) % 2)
+    monkeypatch.setattr(devices, "has_nvidia_driver", lambda: False)
+    assert layerscope.probe(model, data, **QUICK).provenance["device"] == "cpu"
+    assert ["does not fit" in line for line in said] == [True]
+    with pytest.raises(LayerscopeError, match="Probing it takes about"):
+        layerscope.probe_arrays(*FEATURES, device="cuda", **QUICK)
+
+
 @pytest.mark.usefixtures("stand_in")
 def test_bad_input_is_not_tried_again_on_the_cpu(said):
     with pytest.raises(LayerscopeError, match="NaN"):

@@ -56,11 +56,13 @@ def test_mistyped_case():
 @pytest.mark.usefixtures("stand_in")
 def test_parity_covers_every_probe_and_notices_a_difference(monkeypatch):
     monkeypatch.setattr(kpca, "DIMENSIONS", (2, 4))
+    others = ["regression", "multi-label", "no labels", "groups", "maps"]
     records = parity.check_parity("cuda", train=150, test=100)
-    assert [record["probe"] for record in records] == list(BUILT_IN)
+    assert [record["probe"] for record in records] == [*BUILT_IN, *others]
     assert all(record["agrees"] and record["device"] == "cuda" for record in records), records
 
-    monkeypatch.setattr(parity, "BUILT_IN", ["contraction"])
+    contraction = parity._cases(150, 100)["contraction"]
+    monkeypatch.setattr(parity, "_cases", lambda *_: {"contraction": contraction})
     monkeypatch.setattr(STAND_IN, "sqrt", lambda squares, **_: squares)
     assert not parity.check_parity("cuda", train=150, test=100)[0]["agrees"]
 

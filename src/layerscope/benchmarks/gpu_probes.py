@@ -29,13 +29,13 @@ def gpu_measurements(layer: Features, digits: Features) -> Iterator[Measurement]
     probe_arrays(*layer, probes=probes, device="cuda", maps=False)
     yield from _within(10, f"GPU: Oyallon's four probes, {LAYERS} layers", network, probes)
     yield from _neighbours(train)
-    probe_arrays(*digits, probes=["kpca"], device="cuda")
+    probe_arrays(*digits, probes=["kpca"], device="cuda", maps=False)
     yield from _within(0.5, "GPU: kpca of one layer", digits, ["kpca"])
 
 
 def _within(seconds: float, work: str, features: Features, probes: list[str]) -> list[Measurement]:
     """These targets are times, so the line to beat is an allowance and not a peer."""
-    run = partial(probe_arrays, *features, probes=probes, device="cuda")
+    run = partial(probe_arrays, *features, probes=probes, device="cuda", maps=False)
     (ours,) = compare(work, run, [], np.equal)
     allowance = Measurement(work, "allowance for an H100", seconds, target=1)
     return [ours, replace(allowance, ratio=seconds / (ours.seconds or np.inf))]

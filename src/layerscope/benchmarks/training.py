@@ -20,7 +20,7 @@ from torchvision.models.resnet import BasicBlock
 from layerscope.benchmarks.harness import Contender, Measurement, compare
 from layerscope.datasets.image_set import ImageSet
 from layerscope.datasets.source import Source
-from layerscope.devices import tune_for_training
+from layerscope.devices import CPU, tune_for_training
 from layerscope.studies.custom.recipe import Training
 from layerscope.studies.custom.study import CustomSettings
 from layerscope.studies.oyallon.network import plain_network
@@ -48,7 +48,10 @@ def random_images(rows: int, side: int = 32) -> ImageSet:
 
 
 def training_measurements(
-    device: torch.device, widths: tuple[int, ...] = (16, 32), steps: int | None = None
+    device: torch.device,
+    widths: tuple[int, ...] = (16, 32),
+    steps: int | None = None,
+    degrees: tuple[float, ...] = (0.5, 1.0),
 ) -> Iterator[Measurement]:
     """Time the `paper` recipe. Both sides have run an epoch before, and share one allocator."""
     tune_for_training()
@@ -56,7 +59,7 @@ def training_measurements(
     steps = steps or (GPU_STEPS if on_gpu else CPU_STEPS)
     images = random_images(steps * BATCH_SIZE)
     for width in widths:
-        for degree in (0.5, 1.0):
+        for degree in degrees:
             settings = _paper_settings(images, width, degree)
             with TemporaryDirectory() as work:
                 ours = _our_epochs(settings, images, device, Path(work))
@@ -69,7 +72,7 @@ def training_measurements(
                     f"{steps} training steps, K = {width}, degree {degree:g}, {device.type}",
                     ours.__next__,
                     [Contender("plain PyTorch", epochs.__next__) for epochs in theirs],
-                    partial(_same_gradients, settings),
+                    partial(_same_gradients, settings, device),
                     target=5 if on_gpu else 2,
                 )
 
@@ -129,14 +132,33 @@ def _same_logits(training: Training, plain: nn.Module, *_: object) -> bool:
     return bool((ours - theirs).norm() <= 0.05 * theirs.norm())
 
 
-def share_of_matrix_rate(device: torch.device, width: int, side: int) -> list[Measurement]:
-    """Time training against the same arithmetic done as one kind of large bfloat16 product."""
-    steps = GPU_STEPS if device.type == "cuda" else 1
+def flops_per_image(width: int) -> float:
+    """Three passes of 3×3 multiply-adds: the first block, then four at each of three sizes."""
+    return 3 * 9 * 2 * 32**2 * width * (3 + 4 * (1 + 1 / 4 + 1 / 16) * width)
+
+
+def _training_dtype(device: torch.device) -> torch.dtype:
+    """Older cards only emulate bfloat16, and train in float32."""
+    is_older = device.type == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.float32 if is_older else torch.bfloat16
+
+
+def matrix_rate(device: torch.device, side: int) -> float:
+    """Return the operations a second of a large product, in the precision of training."""
+    matrix = torch.randn(side, side, device=device, dtype=_training_dtype(device))
+    (line,) = compare("", lambda: (matrix @ matrix)[0, 0].item(), [], np.equal)
+    return 2 * side**3 / (line.seconds or np.inf)
+
+
+def share_of_matrix_rate(
+    device: torch.device, width: int, side: int, steps: int
+) -> list[Measurement]:
+    """Time training against the same arithmetic done as one kind of large product."""
+    tune_for_training()
     images = random_images(steps * BATCH_SIZE)
     settings = _paper_settings(images, width, 1.0)
-    # Three passes of 3×3 multiply-adds: the first block, then four blocks at each of three sizes.
-    flops = 3 * 9 * 2 * steps * BATCH_SIZE * 32**2 * width * (3 + 4 * (1 + 1 / 4 + 1 / 16) * width)
-    matrix = torch.randn(side, side, device=device, dtype=torch.bfloat16)
+    flops = steps * BATCH_SIZE * flops_per_image(width)
+    matrix = torch.randn(side, side, device=device, dtype=_training_dtype(device))
 
     def products() -> float:
         for _ in range(max(1, round(flops / (2 * side**3)))):
@@ -244,7 +266,7 @@ def _loader_epochs(
         yield loss.item()
 
 
-def _same_gradients(settings: PlainSettings, *_: object) -> bool:
+def _same_gradients(settings: PlainSettings, device: torch.device, *_: object) -> bool:
     """The timed runs draw different random numbers, so compare one step that draws none."""
     torch.manual_seed(0)
     ours = plain_network(3, 10, settings.width, settings.k)
@@ -254,8 +276,9 @@ def _same_gradients(settings: PlainSettings, *_: object) -> bool:
     )
     inputs, labels = torch.randn(8, 3, 32, 32), torch.randint(10, (8,))
     gradients = []
-    for network in (ours, theirs):
-        nn.functional.cross_entropy(network(inputs), labels).backward()
-        gradients.append(torch.cat([w.grad.flatten() for w in network.parameters()]))  # type: ignore[union-attr]
+    for network, place in ((ours.to(device), device), (theirs, CPU)):
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+            nn.functional.cross_entropy(network(inputs.to(place)), labels.to(place)).backward()
+        gradients.append(torch.cat([w.grad.flatten().cpu() for w in network.parameters()]))  # type: ignore[union-attr]
     # A ReLU input within rounding of zero may fall on either side.
     return bool((gradients[0] - gradients[1]).norm() <= 0.02 * gradients[1].norm())

@@ -63,15 +63,16 @@ def _with_torch(case: str, device: str, texts: Path | None) -> Iterable[Any]:
 
 
 def gpu_check(
+    parts: Annotated[list[str] | None, typer.Argument(help="Default: all.")] = None,
     out: Annotated[Path, typer.Option(help="The results file.")] = Path("gpu-check.json"),
     cifar10: Annotated[
-        Path | None, typer.Option(help="A folder with CIFAR-10, to train K = 512 as well.")
+        Path | None, typer.Option(help="A folder with CIFAR-10, to train on it as well.")
     ] = None,
 ) -> None:
-    """Check parity, a tracked sweep and speed on a GPU. It is offline, and stops at 8 minutes."""
+    """Check parity, a tracked sweep and speed on a GPU. It needs no network."""
     from layerscope.benchmarks.host_check import check_host
 
-    if not check_host("cuda", out, cifar10):
+    if not check_host("cuda", out, cifar10, parts or ()):
         raise LayerscopeError(
             f"A part failed, differed from the CPU or ran out of time: see {out}."
         )

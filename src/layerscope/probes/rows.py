@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from layerscope.errors import LayerscopeError
+from layerscope.memory import TooLargeError
 from layerscope.numerics.backend import Array, Backend, is_on_gpu
 from layerscope.numerics.lazy import can_stream, lazily
 
@@ -84,7 +85,7 @@ def check_size(backend: Backend, rows: int, width: int, where: str, streams: boo
     needed, memory = needed_bytes(backend, rows, width, streams), backend.memory_bytes()
     if needed > memory:
         streaming = " The probes linear, contraction, collapse and cka would fit as it is."
-        raise LayerscopeError(
+        raise TooLargeError(
             f"{where} has {rows:,} rows of {width:,} features. Probing it takes about "
             f"{needed / 1e9:,.1f} GB, and the {backend.device} device has {memory / 1e9:,.1f} GB. "
             "Set max_rows, or pool the layer."
