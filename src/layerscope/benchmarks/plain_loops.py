@@ -1,6 +1,6 @@
 """What a careful user would write to get each block's mean features, with no layerscope.
 
-As a script it reads `MODEL DATA PROBE`, and prints a score for each block.
+As a script it reads `MODEL DATA PROBES`, and prints each probe's score for each block.
 """
 
 import json
@@ -78,16 +78,26 @@ def _both_splits(spec: str, data: Path) -> list[tuple[list[np.ndarray], Any]]:
     return [(of_images(model, folder), folder.targets) for folder in folders]
 
 
-def main(spec: str, data: str, probe: str) -> None:
-    from sklearn.linear_model import LogisticRegressionCV
+def main(spec: str, data: str, probes: str) -> None:
+    from sklearn.linear_model import LogisticRegression
     from sklearn.neighbors import KNeighborsClassifier
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import StandardScaler
 
+    classifiers = {
+        "linear": make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000)),
+        "knn": make_pipeline(StandardScaler(), KNeighborsClassifier(1)),
+        "cosine_knn": KNeighborsClassifier(
+            20, metric="cosine", weights=lambda distances: np.exp(-distances / 0.07)
+        ),
+    }
     (train, labels), (test, truth) = _both_splits(spec, Path(data))
-    last = KNeighborsClassifier(1) if probe == "knn" else LogisticRegressionCV()
-    fit = make_pipeline(StandardScaler(), last).fit
-    print(json.dumps([fit(a, labels).score(b, truth) for a, b in zip(train, test, strict=True)]))
+    layers = list(zip(train, test, strict=True))
+    scores = {
+        name: [classifiers[name].fit(a, labels).score(b, truth) for a, b in layers]
+        for name in probes.split(",")
+    }
+    print(json.dumps(scores))
 
 
 if __name__ == "__main__":

@@ -22,6 +22,9 @@ def benchmark(
     ] = None,
     mnist: Annotated[Path | None, typer.Option(help="A folder with MNIST, for `kpca`.")] = None,
     texts: Annotated[Path | None, typer.Option(help="A table of real sentences.")] = None,
+    images: Annotated[
+        Path | None, typer.Option(help="A folder of real images, as train|test/CLASS/FILE.")
+    ] = None,
     device: Annotated[str, typer.Option(help="auto, cpu or cuda.")] = "auto",
 ) -> None:
     """Time layerscope and its peers on the same input, and check that their answers agree."""
@@ -41,14 +44,14 @@ def benchmark(
     )
     for case in [case for case in cases if case in OTHERS] if cases else OTHERS[:3]:
         say(f"Benchmark: {case}")
-        lines += _with_torch(case, device, texts)
+        lines += _with_torch(case, device, images, texts)
     print(describe_machine(), markdown_table(lines), sep="\n\n")
     if any(line.agrees is False for line in lines):
         raise LayerscopeError("An answer differs from a peer's.")
 
 
-def _with_torch(case: str, device: str, texts: Path | None) -> Iterable[Any]:
-    from layerscope.benchmarks import extraction, monitoring, training
+def _with_torch(case: str, device: str, images: Path | None, texts: Path | None) -> Iterable[Any]:
+    from layerscope.benchmarks import commands, extraction, monitoring, training
     from layerscope.devices import torch_device
 
     if case == "training":
@@ -59,7 +62,9 @@ def _with_torch(case: str, device: str, texts: Path | None) -> Iterable[Any]:
         return monitoring.monitor_measurements(torch_device(device))
     if case == "extraction":
         return extraction.in_python(texts)
-    return extraction.by_command(texts, *(("knn", 2) if case == "command" else ("linear", 3)))
+    if case == "command":
+        return commands.by_command(images, texts, "knn", target=2)
+    return commands.by_command(images, texts, ",".join(commands.METRICS), target=3)
 
 
 def gpu_check(
