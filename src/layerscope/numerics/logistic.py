@@ -18,6 +18,7 @@ FOLDS = 5
 MAX_STEPS = 2000
 MEMORY = 12
 SKETCH_RANK = 64
+LONG_ROW = 512
 # Both must hold: scikit-learn's bound on the mean gradient, and one on the fall still to come.
 GRADIENT_TOLERANCE = 1e-4
 OBJECTIVE_TOLERANCE = 1e-6
@@ -168,18 +169,18 @@ class _Problem:
         """A wide layer's full matrix is made, and made anew, only once steps have cost more."""
         n, width = self.rows.shape
         if width <= 2 * SKETCH_RANK:
-            return self._curvature(weights, None)
+            return self._curvature(weights, sketched=False)
         cost = width / (2 * self.link.outputs + 20) * (1 + 20 * width / n)
         if self.steps < cost:
-            return self._curvature(weights, self._leading_subspace)
+            return self._curvature(weights, sketched=True)
         if self._kept is None or self.steps >= self._kept[0] + cost:
-            self._kept = self.steps, self._curvature(weights, None)
+            self._kept = self.steps, self._curvature(weights, sketched=False)
         return self._kept[1]
 
-    def _curvature(self, weights: Array, subspace: Array | None) -> _Curvature:
+    def _curvature(self, weights: Array, sketched: bool) -> _Curvature:
         backend, xp, width = self.backend, self.backend.xp, self.rows.shape[1]
         single = weights.mean(axis=0, keepdims=True).astype("float32")
-        rank = width if subspace is None else SKETCH_RANK
+        rank, sketch = (SKETCH_RANK, self._sketch) if sketched else (width, None)
 
         def part(block: slice) -> tuple[Array, Array, Array]:
             rows = self.rows[block]
@@ -187,8 +188,9 @@ class _Problem:
             self.link.squash(doubt, block)
             doubt = doubt[0] * (1 - doubt[0])
             root = xp.sqrt(doubt.sum(axis=0) + 1e-12)
-            weighted = (rows if subspace is None else rows @ subspace) * root[:, None]
-            trace = xp.einsum("ij,ij->i", rows, rows) @ root**2
+            along = rows if sketch is None else sketch[block]
+            weighted = along[:, :rank] * root[:, None]
+            trace = 0 if sketch is None else along[:, -1] @ root**2
             return doubt.sum(axis=1), weighted.T @ weighted, trace
 
         doubts, scatter, total = xp.full(self.link.outputs, 1e-12), xp.zeros((rank, rank)), 0.0
@@ -198,11 +200,25 @@ class _Problem:
             total += trace
         values, vectors = xp.linalg.eigh(scatter)
         shares, rest = (doubts / doubts.sum())[:, None], None
-        if subspace is not None:
-            vectors = subspace @ vectors
+        if sketched:
+            vectors = self._leading_subspace @ vectors
             rest = (shares * xp.maximum(total - values.sum(), 0) / (width - rank)).astype("float32")
         leading = (shares * xp.maximum(values, 0)).astype("float32")
         return _Curvature(vectors.astype("float32"), leading, rest, doubts)
+
+    @cached_property
+    def _sketch(self) -> Array:
+        """Each row's place in the leading subspace, and then its squared norm."""
+        xp, subspace = self.backend.xp, self._leading_subspace
+        sketch = xp.empty((len(self.rows), SKETCH_RANK + 1), dtype="float32")
+
+        def fill(block: slice) -> None:
+            rows = self.rows[block]
+            sketch[block, :-1] = rows @ subspace
+            sketch[block, -1] = xp.einsum("ij,ij->i", rows, rows)
+
+        self.backend.map(fill, self._blocks(1))
+        return sketch
 
     @cached_property
     def _leading_subspace(self) -> Array:
@@ -336,7 +352,10 @@ def _direction(
 
 
 def _scores(weights: Array, rows: Array) -> Array:
-    return (weights.reshape(-1, weights.shape[2]) @ rows.T).reshape(*weights.shape[:2], -1)
+    flat = weights.reshape(-1, weights.shape[2])
+    # BLAS reads long rows faster from the left, which more than repays the transposed copy.
+    scores = (rows @ flat.T).T.copy() if rows.shape[1] > LONG_ROW else flat @ rows.T
+    return scores.reshape(*weights.shape[:2], -1)
 
 
 def _dot(first: Array, second: Array) -> Array:
