@@ -1,7 +1,8 @@
 """The error of a model on d leading kernel components (Montavon et al. 2010, section 2)."""
 
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -42,55 +43,55 @@ def kernel_errors(
     dimensions: Sequence[int],
 ) -> KernelErrors:
     """`squared` and `labels` are of the fitting and the test rows; distances are to the former."""
-    # A GPU takes all bandwidths as one batch. On a CPU each is a task for a thread.
-    groups = slices(len(sigmas), len(sigmas) if backend.on_gpu else 1)
-    parts = backend.map(
-        lambda group: _errors(backend, squared, labels, sigmas[group], dimensions), groups
+    xp, n = backend.xp, len(squared[0])
+    classes, count = xp.unique(labels[0]), min(max(dimensions), n)
+    pairs = backend.map(
+        lambda sigma: leading_eigenpairs(backend, _gaussian(backend, squared[0], sigma), count),
+        sigmas.tolist(),
     )
-    return KernelErrors(*(np.concatenate(side) for side in zip(*parts, strict=True)))
-
-
-def _gaussian(backend: Backend, squared: Array, sigma: float) -> Array:
-    return scaled_exp(backend, squared, -0.5 / sigma**2)
-
-
-def _errors(
-    backend: Backend,
-    squared: tuple[Array, Array],
-    labels: tuple[Array, Array],
-    sigmas: np.ndarray,
-    dimensions: Sequence[int],
-) -> KernelErrors:
-    xp = backend.xp
-    n = len(squared[0])
-    classes = xp.unique(labels[0])
-    targets = (labels[0] == classes[:, None]).astype("float64")
-    count = min(max(dimensions), n)
-    pairs = [
-        leading_eigenpairs(backend, _gaussian(backend, squared[0], sigma), count)
-        for sigma in sigmas.tolist()
-    ]
     values, vectors = (xp.stack(list(side)) for side in zip(*pairs, strict=True))
     kept = values >= NEGLIGIBLE_EIGENVALUE * values[:, :1]
     bases = vectors * kept[:, :, None] * n**0.5
-
-    weights = xp.zeros((len(sigmas), len(dimensions), len(classes), count))
-    for position, d in enumerate(dimensions):
-        for block in backend.blocks(len(classes), 8 * len(sigmas) * max(n, d * d), at_least=16):
-            weights[:, position, block, :d] = fit_exponential(backend, bases[:, :d], targets[block])
+    weights = _fits(backend, bases, (labels[0] == classes[:, None]).astype("float64"), dimensions)
 
     def mistakes(scores: Array, truth: Array) -> Array:
         winners = scores.reshape(len(truth), len(dimensions), len(classes)).argmax(axis=2)
         return (classes[winners] != truth[:, None]).sum(axis=0)
 
+    def test_mistakes(sigma: float, factors: list[Array], block: slice) -> Array:
+        scores = reduce(xp.matmul, factors, _gaussian(backend, squared[1][block], sigma))
+        return mistakes(scores, labels[1][block])
+
     train, test = xp.zeros((2, len(sigmas), len(dimensions)))
+    blocks = backend.blocks(len(labels[1]), 8 * n, at_least=256)
     for position, sigma in enumerate(sigmas.tolist()):
         basis, model = bases[position].T, weights[position].reshape(-1, count).T
         train[position] = mistakes(basis @ model, labels[0])
         # A test row's components are k(x, X) Û Λ̂⁻¹.
         extension = basis / xp.where(kept[position], values[position], 1)
         factors = [extension @ model] if model.shape[1] < count else [extension, model]
-        for block in backend.blocks(len(labels[1]), 8 * n, at_least=256):
-            scores = reduce(xp.matmul, factors, _gaussian(backend, squared[1][block], sigma))
-            test[position] += mistakes(scores, labels[1][block])
+        test[position] = sum(backend.imap(partial(test_mistakes, sigma, factors), blocks))
     return KernelErrors(backend.to_host(train) / n, backend.to_host(test) / len(labels[1]))
+
+
+def _gaussian(backend: Backend, squared: Array, sigma: float) -> Array:
+    return scaled_exp(backend, squared, -0.5 / sigma**2)
+
+
+def _fits(backend: Backend, bases: Array, targets: Array, dimensions: Sequence[int]) -> Array:
+    """Return weights as (bandwidths, dimensions, classes, components)."""
+    bandwidths, count, n = bases.shape
+    weights = backend.xp.zeros((bandwidths, len(dimensions), len(targets), count))
+    # A GPU takes all bandwidths as one batch. On a CPU each fit is a task for a thread.
+    batch = bandwidths if backend.on_gpu else 1
+
+    def fit(task: tuple[int, slice]) -> None:
+        position, group = task
+        d = dimensions[position]
+        for block in backend.blocks(len(targets), 8 * batch * max(n, d * d), at_least=16):
+            found = fit_exponential(backend, bases[group, :d], targets[block])
+            weights[group, position, block, :d] = found
+
+    # The longest fits go first, so that the threads finish together.
+    backend.map(fit, product(reversed(range(len(dimensions))), slices(bandwidths, batch)))
+    return weights
