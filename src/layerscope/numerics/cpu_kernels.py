@@ -24,12 +24,12 @@ def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: i
 
 
 @_inlined
-def _limit(keys: Array, row: int) -> np.float32:
+def limit(keys: Array, row: int) -> np.float32:
     return np.int32(keys[row, 0] >> 32).view(np.float32)
 
 
 @_inlined
-def _insert(keys: Array, row: int, distance: np.float32, index: int) -> None:
+def insert(keys: Array, row: int, distance: np.float32, index: int) -> None:
     # Cancellation can push the distance between near-duplicates below zero.
     bits = np.int64(np.float32(distance).view(np.int32))
     key = (bits if bits > 0 else 0) << 32 | index
@@ -43,15 +43,15 @@ def _keep_along_rows(tile: Array, first: int, keys: Array) -> None:
     whole = width - width % MASK_LANES
     for row in range(len(tile)):
         for start in range(0, whole, MASK_LANES):
-            mask = mask_below(tile, row * width + start, _limit(keys, row), 0)
+            mask = mask_below(tile, row * width + start, limit(keys, row), 0)
             while mask:
                 column = start + lowest_bit(mask)
                 mask &= mask - 1
-                if tile[row, column] < _limit(keys, row):
-                    _insert(keys, row, tile[row, column], first + column)
+                if tile[row, column] < limit(keys, row):
+                    insert(keys, row, tile[row, column], first + column)
         for column in range(whole, width):
-            if tile[row, column] < _limit(keys, row):
-                _insert(keys, row, tile[row, column], first + column)
+            if tile[row, column] < limit(keys, row):
+                insert(keys, row, tile[row, column], first + column)
 
 
 @_compiled
@@ -60,19 +60,19 @@ def _keep_along_columns(tile: Array, first: int, keys: Array) -> None:
     whole = width - width % MASK_LANES
     limits = np.empty(width, np.float32)
     for column in range(width):
-        limits[column] = _limit(keys, column)
+        limits[column] = limit(keys, column)
     for row in range(len(tile)):
         for start in range(0, whole, MASK_LANES):
             mask = mask_below(tile, row * width + start, limits, start)
             while mask:
                 column = start + lowest_bit(mask)
                 mask &= mask - 1
-                _insert(keys, column, tile[row, column], first + row)
-                limits[column] = _limit(keys, column)
+                insert(keys, column, tile[row, column], first + row)
+                limits[column] = limit(keys, column)
         for column in range(whole, width):
             if tile[row, column] < limits[column]:
-                _insert(keys, column, tile[row, column], first + row)
-                limits[column] = _limit(keys, column)
+                insert(keys, column, tile[row, column], first + row)
+                limits[column] = limit(keys, column)
 
 
 def listed_distances(
@@ -91,6 +91,9 @@ def _listed_distances(
     for i in range(len(listed)):
         query = queries[which[i]]
         for j in range(listed.shape[1]):
+            if listed[i, j] < 0:
+                squared[i, j] = np.inf
+                continue
             reference = references[listed[i, j]]
             total = 0.0
             for feature in range(len(factor)):

@@ -18,20 +18,20 @@ def as_queries(extended: Array, sign: int = 1) -> Array:
     return queries
 
 
-def product_error(extended: Array, norms: Array, reach: Array) -> Array:
+def product_error(terms: int, itemsize: int, norms: Array, reach: Array) -> Array:
     """Bound the rounding in ‖x − y‖², for x of squared norm `norms` and y within `reach` of it.
 
     A sum of w products is off by at most w·u·Σ|terms|, and Σ|terms| ≤ (‖x‖ + ‖y‖)².
     """
-    roundoff = 2.0**-24 if extended.itemsize == 4 else 2.0**-53
-    underflow = 1e-36 if extended.itemsize == 4 else 0.0
-    return (extended.shape[1] + 8) * (roundoff * (2 * norms**0.5 + reach) ** 2 + underflow)
+    roundoff = 2.0**-24 if itemsize == 4 else 2.0**-53
+    underflow = 1e-36 if itemsize == 4 else 0.0
+    return (terms + 8) * (roundoff * (2 * norms**0.5 + reach) ** 2 + underflow)
 
 
-def tile_side(backend: Backend, extended: Array) -> int:
+def tile_side(backend: Backend, width: int, itemsize: int) -> int:
     """The side of a square tile. Long rows need larger tiles to repay their packing."""
-    side = math.isqrt(backend.block_bytes // extended.itemsize)
-    return max(1, side * 2 if extended.shape[1] > 256 and not backend.on_gpu else side)
+    side = math.isqrt(backend.block_bytes // itemsize)
+    return max(1, side * 2 if width > 254 and not backend.on_gpu else side)
 
 
 def squared_distances(backend: Backend, queries: Array, references: Array) -> Array:

@@ -148,7 +148,7 @@ def listed_distances(
         differences -= queries[which[block]][:, None, :]
         differences *= factor
         differences *= differences
-        squared[block] = differences.sum(axis=2)
+        squared[block] = backend.xp.where(listed[block] < 0, np.inf, differences.sum(axis=2))
     return squared
 
 

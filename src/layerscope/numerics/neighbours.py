@@ -1,24 +1,24 @@
-"""Exact nearest neighbours at the speed of float32 matrix products.
+"""Exact nearest neighbours at the speed of narrow matrix products.
 
-Products in float32 give each query a shortlist, whose distances are then recomputed directly.
+Rounded products give each query a shortlist, whose distances are then recomputed directly.
 A rounding bound proves that nothing off the list is nearer. The few queries for which it
 cannot, because of ties or near-duplicates, are searched again in float64.
 """
 
-import threading
 from typing import NamedTuple
 
 import numpy as np
 
-from layerscope.numerics.backend import Array, Backend, slices
-from layerscope.numerics.distances import as_queries, product_error, tile_side
-from layerscope.numerics.primitives import (
-    EMPTY_KEY,
-    SHORTLIST_STEP,
-    keep_nearest,
-    listed_distances,
-)
+from layerscope.numerics.backend import Array, Backend
+from layerscope.numerics.distances import as_queries, product_error
+from layerscope.numerics.primitives import SHORTLIST_STEP, listed_distances
 from layerscope.numerics.scaling import Scaling, scaled_with_norms
+from layerscope.numerics.shortlists import Shortlists, products_for
+
+# A few queries that their shortlists leave in doubt get lists this many times as long.
+RETRY = 8
+# Up to this many queries are compared with every row, which costs less than preparing a search.
+HANDFUL = 8
 
 
 class Neighbours(NamedTuple):
@@ -52,79 +52,85 @@ def nearest(
     indices = xp.empty((len(queries), search.k), dtype="int64")
     squared = xp.full((len(queries), search.k), xp.inf)
 
-    # The rounding bound grows with the width, so wider layers need longer shortlists.
-    length = search.k + 2 + references.shape[1] // 256
+    length = search.k + products_for(backend).spare_entries(search.k, references.shape[1])
     length += -length % SHORTLIST_STEP
+    doubtful = xp.arange(len(queries))
     if length < available:
-        doubtful = _search_in_float32(search, length, indices, squared)
-    else:
-        doubtful = xp.arange(len(queries))
+        doubtful = _search_shortlists(search, doubtful, length, indices, squared)
+    # Many doubtful queries mean many copies, which longer lists would not get past.
+    if HANDFUL < len(doubtful) <= len(queries) // RETRY and length * RETRY < available:
+        doubtful = _search_shortlists(search, doubtful, length * RETRY, indices, squared)
     if len(doubtful):
-        _search_in_float64(search, doubtful, indices, squared)
+        settle = _search_in_float64 if len(doubtful) > HANDFUL else _search_directly
+        settle(search, doubtful, indices, squared)
     return Neighbours(indices, xp.sqrt(squared, out=squared))
 
 
-def _search_in_float32(search: _Search, length: int, indices: Array, squared: Array) -> Array:
-    """Fill `indices` and `squared`, and return the queries for which they are not proven."""
-    backend, xp = search.backend, search.backend.xp
-    references = scaled_with_norms(backend, search.references, search.scaling, "float32")
-    queries = references
-    if not search.among_themselves:
-        queries = scaled_with_norms(backend, search.queries, search.scaling, "float32")
-    keys = _shortlists(backend, queries, references, length, search.among_themselves)
-
-    def settle(block: slice) -> Array:
-        which = xp.arange(block.start, block.stop)
-        indices[block], squared[block] = _rank(search, which, keys[block, :-1] & 0xFFFFFFFF)
-        cutoff = (keys[block, 0] >> 32).astype("int32").view("float32")
-        farthest = squared[block, -1]
-        error = product_error(references, queries[block, -1].astype("float64"), farthest**0.5)
-        return xp.isfinite(cutoff) & (farthest + error < cutoff)
-
-    blocks = backend.blocks(len(queries), 16 * length + references.shape[1])
-    return xp.flatnonzero(~xp.concatenate(backend.map(settle, blocks)))
-
-
-def _shortlists(
-    backend: Backend, queries: Array, references: Array, length: int, symmetric: bool
+def _search_shortlists(
+    search: _Search, asked: Array, length: int, indices: Array, squared: Array
 ) -> Array:
-    xp = backend.xp
-    keys = xp.full((len(queries), length + 1), EMPTY_KEY, dtype="int64")
-    keys[:, -1] = -1
-    side = tile_side(backend, references)
-    strips, blocks = slices(len(queries), side), slices(len(references), side)
-    locks = [threading.Lock() for _ in strips]
+    """Fill `indices` and `squared`, and return the queries for which they are not proven."""
+    backend, xp, width = search.backend, search.backend.xp, search.references.shape[1]
+    queries = None if search.among_themselves else search.queries
+    if len(asked) < len(search.queries):
+        queries = search.queries[asked]
+    found = Shortlists(backend, search.references, queries, search.scaling, length)
+    last = search.k - 1 + search.among_themselves
 
-    def scan(position: int) -> None:
-        strip = strips[position]
-        columns = xp.ascontiguousarray(as_queries(queries[strip]).T)
-        # Among themselves, a tile below the diagonal also serves as the one above it.
-        for other in range(position, -1, -1) if symmetric else range(len(blocks)):
-            block = blocks[other]
-            tile = references[block] @ columns
-            if symmetric and other == position:
-                xp.fill_diagonal(tile, xp.inf)
-            elif symmetric:
-                with locks[other]:
-                    keep_nearest(backend, tile, strip.start, keys[block], axis=1)
-            with locks[position]:
-                keep_nearest(backend, tile, block.start, keys[strip], axis=0)
+    def settle(places: Array) -> Array:
+        rough, listed = found.entries(places)
+        norms = found.norms[places].astype("float64")
 
-    backend.map(scan, range(len(strips)))
-    return keys
+        def beyond(farthest: Array) -> Array:
+            return farthest + found.products.error(width, norms, farthest**0.5)
+
+        # Only entries that may be among the first k are worth an exact distance.
+        used = (rough <= beyond(beyond(rough[:, last].astype("float64")))[:, None]).sum(axis=1)
+        listed = xp.where(xp.arange(length) < used[:, None], listed, -1)[:, : int(used.max())]
+        which = asked[found.asking[places]]
+        indices[which], squared[which] = ranked = _rank(search, which, listed)
+        cutoff = rough[xp.arange(len(used)), xp.minimum(used, length - 1)]
+        return which[~(xp.isfinite(cutoff) & (beyond(ranked[1][:, -1]) < cutoff))]
+
+    order = found.sharing_order()
+    blocks = backend.blocks(len(asked), 16 * length + width)
+    return xp.concatenate(backend.map(settle, [order[block] for block in blocks]))
 
 
 def _rank(search: _Search, which: Array, candidates: Array) -> tuple[Array, Array]:
-    """Return the k nearest of each query's candidates, and their squared distances."""
+    """Return the k nearest of each query's candidates, and their squared distances.
+
+    It is quickest when the candidates are nearly in order.
+    """
     xp = search.backend.xp
-    candidates = xp.sort(candidates, axis=1)
     squared = listed_distances(
         search.backend, search.queries, which, search.references, candidates, search.scaling.factor
     )
     if search.among_themselves:
-        squared = xp.where(candidates == which[:, None], xp.inf, squared)
-    order = xp.argsort(squared, axis=1, kind="stable")[:, : search.k]
-    return xp.take_along_axis(candidates, order, 1), xp.take_along_axis(squared, order, 1)
+        squared[candidates == which[:, None]] = xp.inf
+
+    def sorted_by(values: Array, *arrays: Array) -> list[Array]:
+        order = xp.argsort(values, axis=1, kind="stable")
+        order += xp.arange(0, order.size, order.shape[1])[:, None]
+        return [array.take(order) for array in arrays]
+
+    candidates, squared = sorted_by(squared, candidates, squared)
+    tied = xp.flatnonzero(
+        (squared[:, 1 : search.k + 1] == squared[:, :-1][:, : search.k]).any(axis=1)
+    )
+    if len(tied):
+        by_index, their_squared = sorted_by(candidates[tied], candidates[tied], squared[tied])
+        (candidates[tied],) = sorted_by(their_squared, by_index)
+    return candidates[:, : search.k], squared[:, : search.k]
+
+
+def _search_directly(search: _Search, doubtful: Array, indices: Array, squared: Array) -> None:
+    everyone = search.backend.xp.arange(len(search.references))[None]
+
+    def settle(which: Array) -> None:
+        indices[which], squared[which] = _rank(search, which, everyone)
+
+    search.backend.map(settle, doubtful[:, None])
 
 
 def _search_in_float64(search: _Search, doubtful: Array, indices: Array, squared: Array) -> None:
@@ -152,7 +158,7 @@ def _search_in_float64(search: _Search, doubtful: Array, indices: Array, squared
         queries = scaled_with_norms(backend, search.queries[which], search.scaling, "float64")
         tile = as_queries(queries) @ references[window].T
         farthest = xp.abs(xp.partition(tile, needed - 1, axis=1)[:, needed - 1])
-        farthest += 3 * product_error(references, queries[:, -1], farthest**0.5)
+        farthest += 3 * product_error(references.shape[1], 8, queries[:, -1], farthest**0.5)
         count = int((tile <= farthest[:, None]).sum(axis=1).max())
         candidates = kept[window][xp.argpartition(tile, count - 1, axis=1)[:, :count]]
         indices[which], squared[which] = _rank(search, which, candidates)

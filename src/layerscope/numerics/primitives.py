@@ -37,7 +37,10 @@ def keep_nearest(backend: Backend, tile: Array, first: int, keys: Array, axis: i
 def listed_distances(
     backend: Backend, queries: Array, which: Array, references: Array, listed: Array, factor: Array
 ) -> Array:
-    """Return ‖(queries[which[i]] − references[listed[i, j]]) · factor‖², computed in float64."""
+    """Return ‖(queries[which[i]] − references[listed[i, j]]) · factor‖², computed in float64.
+
+    An entry of −1 is left out, and gives infinity.
+    """
     return _kernels(backend.on_gpu).listed_distances(
         backend, queries, which, references, listed, factor
     )

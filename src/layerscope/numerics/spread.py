@@ -39,7 +39,7 @@ def spread(backend: Backend, rows: Array, members: Array, factor: Array) -> tupl
         )
         centred = LazyRows(lambda index: extended[index][:, :-2], own.shape, np.dtype("float64"))
         scatter = scatter_matrix(backend, centred, xp.zeros(width))
-        total = _total_distance(backend, extended, tile_side(backend, extended[:1]))
+        total = _total_distance(backend, extended, tile_side(backend, width, 8))
     return eigenvalues(backend, scatter) / count, total / count**2
 
 
