@@ -1,7 +1,10 @@
+import sys
+import time
+
 import numpy as np
 import pytest
 
-from layerscope.benchmarks import gpu_probes, harness, parity, peers
+from layerscope.benchmarks import gpu_probes, harness, memory, parity, peers
 from layerscope.benchmarks.harness import Contender, compare, markdown_table
 from layerscope.benchmarks.inputs import synthetic_features
 from layerscope.benchmarks.probes import agrees, benchmark_probes
@@ -30,7 +33,7 @@ def test_missing_and_disagreeing_peers_are_shown_as_such():
 
 def test_installed_peers_agree_on_a_feature_file(tmp_path):
     write_features(tmp_path / "f.npz", synthetic_features(400, 100, 8, 3, layers=3))
-    cases = ["neighbours", "svm", "contraction", "linear", "tuned", "oyallon"]
+    cases = ["neighbours", "svm", "contraction", "linear", "tuned", "oyallon", "default"]
     lines = list(benchmark_probes(cases, feature_file=tmp_path / "f.npz"))
     timed = [line for line in lines if line.tool != harness.OURS and line.seconds]
     assert len({line.work for line in timed}) == len(cases)
@@ -46,6 +49,39 @@ def test_the_kernel_peer_agrees_and_a_wrong_answer_does_not(monkeypatch):
     assert agrees(table, answers, 300)
     answers["kpca_test_error"][0] += 0.02
     assert not agrees(table, answers, 300)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux tells the pages of files apart.")
+def test_the_peak_counts_copies_and_not_mapped_pages(tmp_path):
+    np.save(tmp_path / "x.npy", np.ones(10**7))
+
+    def peak(mode):
+        def read():
+            rows = np.load(tmp_path / "x.npy", mmap_mode=mode)
+            rows.sum()
+            time.sleep(0.3)
+
+        return memory.peak_beside_files(read)
+
+    assert peak("r") < 2e7 < 7e7 < peak(None)
+
+
+def test_the_memory_case_runs_the_streaming_probes(monkeypatch):
+    monkeypatch.setattr(memory, "SHAPE", (400, 100, 8, 3))
+    line = memory.memory_measurement()
+    assert line.work.startswith("linear + contraction + collapse + cka: 400 + 100 × 8")
+    assert "1× met" in markdown_table([line])
+
+
+@pytest.mark.parametrize(
+    ("rows", "title"), [(300, "300 + 6 × 32"), (200, "200 + 50 × 8, 3 classes, real")]
+)
+def test_many_rows_are_those_of_the_file_if_it_has_enough(monkeypatch, tmp_path, rows, title):
+    monkeypatch.setattr("layerscope.benchmarks.probes.MANY_ROWS", rows)
+    monkeypatch.setattr("layerscope.benchmarks.probes._warm_up", lambda: None)
+    write_features(tmp_path / "f.npz", synthetic_features(200, 50, 8, 3))
+    (line,) = benchmark_probes(["many-rows"], feature_file=tmp_path / "f.npz")
+    assert title in line.work
 
 
 def test_mistyped_case():

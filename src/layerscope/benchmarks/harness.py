@@ -83,7 +83,7 @@ def is_installed(module: str | None) -> bool:
 
 def _time(run: Callable[[], Any]) -> tuple[Any, float, float, int | None]:
     """Return the answer, the best wall and CPU seconds, and the peak memory."""
-    held = _reset_peak_memory()
+    held = reset_peak_memory()
     times: list[tuple[float, float]] = []
     while len(times) < MOST_REPEATS and sum(wall for wall, _ in times) < REPEAT_FOR_SECONDS:
         wall, cpu = time.perf_counter(), time.process_time()
@@ -96,7 +96,7 @@ def _memory(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _reset_peak_memory() -> int | None:
+def reset_peak_memory() -> int | None:
     """Return the bytes held now, or None where the peak cannot be reset (outside Linux)."""
     gc.collect()
     # Memory that glibc has kept from earlier work would be reused without being counted.

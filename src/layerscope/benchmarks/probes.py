@@ -12,10 +12,14 @@ from layerscope.benchmarks import peers
 from layerscope.benchmarks.gpu_probes import gpu_measurements
 from layerscope.benchmarks.harness import OURS, Contender, Measurement, compare, is_installed
 from layerscope.benchmarks.inputs import middle_layer, synthetic_features
+from layerscope.benchmarks.memory import memory_measurement
 from layerscope.console import say
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.feature_files import Features
+from layerscope.numerics import float_products
 from layerscope.numerics.backend import select_backend
+from layerscope.numerics.shortlists import WIDEST_GROUPED, products_for
+from layerscope.probes.choosing import DEFAULT_PROBES
 from layerscope.probes.measures.kpca import FIT_ROWS, TEST_ROWS
 from layerscope.profiling import probe_arrays
 
@@ -30,6 +34,7 @@ RELATIVE_TOLERANCE = 0.001
 TUNED_TOLERANCE = 0.005
 EQUAL_OBJECTIVE = 1e-4
 LINEAR_TOLERANCES = (1e-4, 3e-5, 1e-5, 3e-6, 1e-6)
+MANY_ROWS = 500_000
 
 
 class Work(NamedTuple):
@@ -65,7 +70,7 @@ def _kpca_peers(features: Features) -> list[Contender]:
 
 
 WORKS = {
-    "neighbours": Work(("knn", "boundary"), _using(peers.neighbours, *LIBRARIES), 2),
+    "neighbours": Work(("knn", "boundary"), _using(peers.neighbours, *LIBRARIES), 5),
     "svm": Work(("svm",), _using(peers.svm, "scikit-learn", "scikit-learn-intelex"), 3),
     "contraction": Work(("contraction",), _using(peers.contraction, "scikit-learn"), 1),
     "linear": Work(("linear",), _linear_peers, 2),
@@ -73,6 +78,26 @@ WORKS = {
     "kpca": Work(("kpca",), _kpca_peers, 5),
 }
 OYALLON = ("neighbours", "svm", "contraction")
+
+
+class Bundle(NamedTuple):
+    """Probes in one run, against the sum of the fastest peer for each of `works`."""
+
+    title: str
+    probes: tuple[str, ...]
+    works: tuple[str, ...]
+    target: float
+
+
+BUNDLES = {
+    "oyallon": Bundle(
+        "Oyallon's four probes", ("knn", "boundary", "svm", "contraction"), OYALLON, 3
+    ),
+    # The other default probes have no peer here, so their time counts only against layerscope.
+    "default": Bundle(
+        "The default probes", DEFAULT_PROBES, ("neighbours", "tuned", "contraction"), 5
+    ),
+}
 # Inputs of other shapes, on which the target is the fastest peer's time.
 SHAPES: dict[str, Callable[[], Features]] = {
     "500-rows": partial(synthetic_features, 500, 100, 32, 10),
@@ -84,7 +109,7 @@ SHAPES: dict[str, Callable[[], Features]] = {
     "1000-classes": partial(synthetic_features, 5_000, 500, 32, 1_000),
     "unbalanced": partial(synthetic_features, 20_000, 4_000, 32, 10, largest_share=0.9),
 }
-CASES = (*WORKS, "oyallon", *SHAPES, "500000-rows", "gpu")
+CASES = (*WORKS, *BUNDLES, *SHAPES, "many-rows", "memory", "gpu")
 
 
 def check_cases(cases: Iterable[str], known: tuple[str, ...]) -> None:
@@ -122,15 +147,19 @@ def benchmark_probes(
     @cache
     def on_target(name: str) -> list[Measurement]:
         features, real = (_digits(mnist), mnist) if name == "kpca" else (layer(), feature_file)
-        return compare_work(name, features, "real" if real else "synthetic", WORKS[name].target)
+        return compare_work(
+            name, features, "real" if real else "synthetic", _target(name, features)
+        )
 
     _warm_up()
     for case in cases:
         say(f"Benchmark: {case}")
         if case in WORKS:
             yield from on_target(case)
-        elif case == "oyallon":
-            yield from _all_four(layer(), [on_target(name) for name in OYALLON])
+        elif case in BUNDLES:
+            yield from _bundled(BUNDLES[case], layer(), list(map(on_target, BUNDLES[case].works)))
+        elif case == "memory":
+            yield memory_measurement()
         elif case in SHAPES:
             features = SHAPES[case]()
             note = "90% in one class" if case == "unbalanced" else "synthetic"
@@ -139,9 +168,23 @@ def benchmark_probes(
         elif case == "gpu":
             yield from gpu_measurements(layer(), _digits(mnist))
         else:
-            features = synthetic_features(500_000, 10_000, 32, 10)
-            run = partial(_probe, features, WORKS["neighbours"].probes)
-            yield from compare(_title("knn + boundary", features, "synthetic"), run, [], np.equal)
+            yield from _many_rows(layer())
+
+
+def _target(name: str, features: Features) -> float:
+    """No wide rows can be skipped, so their search gains only from narrow products."""
+    if name == "neighbours" and next(iter(features.train.values())).shape[1] > WIDEST_GROUPED:
+        return 2 if products_for(select_backend("cpu")) is float_products else 4
+    return WORKS[name].target
+
+
+def _many_rows(features: Features) -> list[Measurement]:
+    """It has no peers, since they would take too long. A smaller layer gives way to seeded rows."""
+    note = "real"
+    if len(features.train_labels) < MANY_ROWS:
+        features, note = synthetic_features(MANY_ROWS, MANY_ROWS // 50, 32, 10), "synthetic"
+    run = partial(_probe, features, WORKS["neighbours"].probes)
+    return compare(_title("knn + boundary", features, note), run, [], np.equal)
 
 
 def compare_work(name: str, features: Features, note: str, target: float) -> list[Measurement]:
@@ -212,11 +255,11 @@ def _title(what: str, features: Features, note: str = "") -> str:
     return f"{what}: {shape}, {note}".removesuffix(", ")
 
 
-def _all_four(features: Features, parts: list[list[Measurement]]) -> Iterator[Measurement]:
-    """Set one run of Oyallon's probes against the sum of the fastest peer for each."""
-    probes = [probe for name in OYALLON for probe in WORKS[name].probes]
-    run = partial(_probe, features, probes)
-    (ours,) = compare(_title("Oyallon's four probes", features), run, [], np.equal)
+def _bundled(
+    bundle: Bundle, features: Features, parts: list[list[Measurement]]
+) -> Iterator[Measurement]:
+    run = partial(_probe, features, bundle.probes, "auto")
+    (ours,) = compare(_title(bundle.title, features), run, [], np.equal)
     yield ours
     fastest = [line for part in parts for line in part if line.tool != OURS and line.target]
     total = Measurement(ours.work, "the fastest peer for each")
@@ -224,6 +267,6 @@ def _all_four(features: Features, parts: list[list[Measurement]]) -> Iterator[Me
         seconds = sum(line.seconds or 0 for line in fastest)
         agree = all(line.agrees for line in fastest)
         total = replace(
-            total, seconds=seconds, ratio=seconds / ours.seconds, agrees=agree, target=3
+            total, seconds=seconds, ratio=seconds / ours.seconds, agrees=agree, target=bundle.target
         )
     yield total
