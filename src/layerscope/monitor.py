@@ -13,6 +13,7 @@ from torch import nn
 from torch.utils.data import BatchSampler, DataLoader
 
 from layerscope.capture.batches import read_batch
+from layerscope.capture.collating import collate
 from layerscope.capture.feeds import feed
 from layerscope.capture.models import probe
 from layerscope.capture.raw import as_table
@@ -121,7 +122,7 @@ def _fixed(data: Any, options: Options) -> Any:
 
 def _loader_of(rows: list[int], like: Any) -> DataLoader:
     if isinstance(like.sampler, BatchSampler):
-        return DataLoader(like.dataset, like.sampler.batch_size, sampler=rows)
+        return DataLoader(like.dataset, like.sampler.batch_size, sampler=rows, collate_fn=collate)
     kept = "batch_size", "collate_fn", "num_workers", "worker_init_fn", "multiprocessing_context"
     return DataLoader(like.dataset, sampler=rows, **{name: getattr(like, name) for name in kept})
 

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import tokenizers
 import torch
+import torchvision
 import transformers
 from PIL import Image
 from typer.testing import CliRunner
@@ -259,3 +261,57 @@ def test_a_weights_file_builds_the_network_that_the_download_does(tmp_path):
     loaded = load_model("torchvision:googlenet", "googlenet.pt").network.eval()
     assert loaded.transform_input
     torch.testing.assert_close(loaded(images), downloaded(images))
+
+
+def test_a_path_beside_a_tensor_is_no_table():
+    rows, model = torch.randn(6, 3), torch.nn.Sequential(torch.nn.Linear(3, 2))
+    samples = [{"signal": row, "path": "gone.wav", "text": "a", "label": 0} for row in rows]
+    features, _ = layerscope.extract(model, samples, forward=lambda model, x: model(x["signal"]))
+    np.testing.assert_allclose(features["0"], model(rows).detach(), atol=1e-6)
+
+
+@pytest.mark.parametrize("transform", [None, lambda picture: picture.rotate(0)])
+def test_an_image_folder_keeps_its_class_names_under_preprocess(tmp_path, transform):
+    for row, name in enumerate(["ant", "ant", "bee", "bee"]):
+        (tmp_path / name).mkdir(exist_ok=True)
+        Image.new("RGB", (4, 4), (60 * row, 0, 0)).save(tmp_path / name / f"{row}.png")
+    data = torch.utils.data.Subset(torchvision.datasets.ImageFolder(tmp_path, transform), [3, 0, 1])
+    model, to_tensor = torch.nn.Sequential(torch.nn.ReLU()), torchvision.transforms.ToTensor()
+    features, labels = layerscope.extract(model, data, preprocess=to_tensor)
+    assert labels.tolist() == ["bee", "ant", "ant"]
+    assert features["0"][:, 0] == pytest.approx([180 / 255, 0, 60 / 255])
+
+
+def test_unlabelled_rows_of_a_data_set_leave_the_names_of_the_others(model):
+    def split(labels):
+        data = datasets.Dataset.from_dict({"text": TEXTS[: len(labels)], "label": labels})
+        return data.cast_column("label", datasets.ClassLabel(names=["no", "yes"]))
+
+    train, options = split([0, 1] * 10), {"probes": "knn", "maps": False}
+    profile = layerscope.probe(model, train, split([1, -1, 0]), **options)
+    tested = profile.samples.query("split == 'test'").sort_values("index")
+    assert tested[["index", "label"]].to_numpy().tolist() == [[0, "yes"], [2, "no"]]
+    with pytest.raises(LayerscopeError, match="No test row has a label"):
+        layerscope.probe(model, train, split([-1, -1]), **options)
+
+
+def test_the_limit_of_a_model_whose_positions_start_late(tmp_path):
+    sizes = {"vocab_size": 200, "max_position_embeddings": 12}
+    hub.saved(tmp_path, "roberta", hub.letter_tokenizer(), **sizes)
+    model = transformers.AutoModel.from_pretrained(tmp_path)
+    assert "cut to 10 tokens" in "".join(layerscope.probe(model, TEXTS, probes="cka").notes)
+
+
+def test_what_cannot_be_padded_is_refused_in_words(model):
+    with pytest.raises(LayerscopeError, match="only the first axis, time"):
+        layerscope.extract(model, ["a", "bb"], preprocess=lambda text: torch.ones(1, len(text)))
+
+
+def test_a_lone_space_is_not_its_words_first_piece(model):
+    pieces = tokenizers.Tokenizer(tokenizers.models.Unigram([("▁", -1), ("a", -1), ("▁b", -1)]))
+    pieces.pre_tokenizer = tokenizers.pre_tokenizers.Metaspace()
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=pieces)
+    table = {"words": [["b", "a"]], "tags": [["X", "Y"]]}
+    features, _ = layerscope.extract(model, table, pool="tokens", preprocess=tokenizer)
+    expected = model(torch.tensor([[2, 0, 1]]))[0][0, [0, 2]]
+    np.testing.assert_allclose(features["encoder.layer.1"], expected, atol=1e-5)

@@ -171,3 +171,16 @@ def test_a_packed_source_holds_its_files_and_no_absolute_path(tmp_path):
         np.testing.assert_array_equal(getattr(again.test, name), getattr(opened.test, name))
     for row, pixels in zip(again.test.rows, expected, strict=True):
         np.testing.assert_array_equal(again.test.pixels(row), pixels)
+
+
+@pytest.mark.parametrize("cell", ['"[-100, 1, 0]"', "[-100    1    0]", "[-100.  1.  0.]"])
+def test_numbers_in_a_cell(cell):
+    assert read(f"words,tags\na b c,{cell}\n").labels[0].tolist() == [-100, 1, 0]
+    assert read(f"text,label\na,{cell}\n").labels.tolist() == [[-100, 1, 0]]
+
+
+def test_a_sentence_beside_the_path_of_a_recording_is_its_transcript():
+    Path("a.mp3").touch()
+    Path("a.txt").touch()
+    assert read("path\tsentence\na.mp3\tHello\n", "t.tsv").kind == "audio"
+    assert read("path\tsentence\na.txt\tHello\n", "t.tsv").kind == "text"

@@ -2,8 +2,9 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import nn
 
 from layerscope.capture.batches import named_leaves
 from layerscope.capture.dataflow import tensors_in
-from layerscope.errors import ModelError
+from layerscope.errors import LayerscopeError, ModelError
 
 # The key of a model's one input, where layerscope has padded it and put a mask beside it.
 ONLY_INPUT = "layerscope input"
@@ -19,11 +20,17 @@ ONLY_INPUT = "layerscope input"
 Caller = Callable[[Any], Any]
 # How Hugging Face's models with a tower for each kind of input run one of them.
 TOWERS = ("get_text_features", "get_image_features", "get_audio_features")
+REJECTIONS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+
+
+class Enough(BaseException):
+    """Ends a pass from within a hook. A model's own `except Exception` lets it by."""
 
 
 def callers(model: nn.Module) -> list[Caller]:
     """Return the whole model, and then the parts that can run where its inputs are not all here."""
-    is_two_halves = getattr(getattr(model, "config", None), "is_encoder_decoder", False)
+    is_two_halves = hasattr(model, "get_encoder") and hasattr(model, "decoder")
+    is_two_halves |= getattr(getattr(model, "config", None), "is_encoder_decoder", False)
     parts: list[Any] = [model]
     parts += [model.get_encoder()] if is_two_halves and hasattr(model, "get_encoder") else []  # type: ignore[operator]
     parts += [getattr(model, name) for name in TOWERS if hasattr(model, name)]
@@ -62,12 +69,40 @@ def _call(part: Any, parameters: Mapping[str, inspect.Parameter], inputs: Any) -
     return part(signals[0] if len(signals) == 1 else inputs)
 
 
-def by_parameter(model: nn.Module, inputs: Any) -> Any:
-    """Give inputs that go in by position the names that the model has for them."""
-    names = list(_parameters(model))
-    if type(inputs) in (list, tuple) and tensors_in(inputs) and len(inputs) <= len(names):
-        return dict(zip(names, inputs, strict=False))
-    return inputs
+def input_names(model: nn.Module, inputs: Any, forward: Callable[..., Any] | None) -> list[str]:
+    """Name each leaf by its key, or else by the parameter that it is passed as."""
+    if type(inputs) in (list, tuple) and tensors_in(inputs):
+        passed = _first_arguments(model, partial(forward or call_model, model, inputs))
+        inputs = [{_passed_as(part, passed): part} for part in inputs]
+    return [name for name, _ in named_leaves(inputs)]
+
+
+def _first_arguments(model: nn.Module, run: Callable[[], Any]) -> dict[str, Any]:
+    """Return the arguments of the first module that `run` calls, which then does not run."""
+    passed: dict[str, Any] = {}
+
+    def stop(module: nn.Module, args: Any, kwargs: Any) -> None:
+        passed.update(zip(_parameters(module), args, strict=False), **kwargs)
+        raise Enough
+
+    with ExitStack() as hooks, suppress(Enough, Exception):
+        for module in model.modules():
+            if not isinstance(module, torch.jit.ScriptModule):
+                hooks.enter_context(module.register_forward_pre_hook(stop, with_kwargs=True))
+        run()
+    return passed
+
+
+def _passed_as(part: Any, passed: Mapping[str, Any]) -> str:
+    """A tensor may have changed its device or its type on the way."""
+    tensors = {name: value for name, value in passed.items() if torch.is_tensor(value)}
+    same = (name for name, value in tensors.items() if value is part)
+    equal = (
+        name
+        for name, value in tensors.items()
+        if torch.is_tensor(part) and value.shape == part.shape and (value.cpu() == part.cpu()).all()
+    )
+    return next(chain(same, equal), "")
 
 
 @contextmanager
@@ -75,9 +110,9 @@ def refusing(inputs: Any) -> Iterator[None]:
     """Turn the errors with which torch and its libraries reject an input into a refusal."""
     try:
         yield
-    except torch.OutOfMemoryError:
+    except (LayerscopeError, torch.OutOfMemoryError):
         raise
-    except (AssertionError, AttributeError, RuntimeError, TypeError) as error:
+    except REJECTIONS as error:
         given = " and ".join(
             f"{name} of ".removeprefix(" of ") + _described(leaf)
             for name, leaf in list(named_leaves(inputs))[:6]

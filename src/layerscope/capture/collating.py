@@ -31,9 +31,15 @@ def collate(samples: list[Any]) -> Any:
 def padded(sequences: list[Any]) -> Any:
     """Each is a tensor with time first, or a dict of those."""
     sequences = [_with_tensors(each) for each in sequences]
-    return _padded(
-        [each if isinstance(each, Mapping) else {ONLY_INPUT: each} for each in sequences]
-    )
+    try:
+        return _padded(
+            [each if isinstance(each, Mapping) else {ONLY_INPUT: each} for each in sequences]
+        )
+    except RuntimeError as error:
+        raise LayerscopeError(
+            f"What `preprocess` returns cannot be padded into a batch ({error}). Return one row "
+            "with no batch axis, of which only the first axis, time, differs between rows."
+        ) from error
 
 
 def _padded(samples: list[Mapping[str, Any]]) -> dict[str, Any]:

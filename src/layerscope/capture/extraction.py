@@ -28,7 +28,8 @@ from layerscope.options import Options
 # Rows wait for others of their length until this much input has been read.
 WAITING_BYTES = 20e6
 
-PADDING_STAYED = "Padding could not be cut from the inputs. It is left out of the pooling."
+PADDING_STAYED = "Padding could not be cut from the inputs. It is left out of the pooling"
+BUT_IN = ", but for these layers, whose positions are not the input's: {}."
 
 Shapes = dict[str, LayerShape]
 
@@ -131,7 +132,8 @@ class _Pass:
             about = self._about()
             features = store.arrays(np.argsort(np.concatenate(sources), kind="stable"))
         if self._padded_rows:
-            self._notes.append(PADDING_STAYED)
+            others = ", ".join(recorder.with_padding)
+            self._notes.append(PADDING_STAYED + (BUT_IN.format(others) if others else "."))
         return Captured(features, about, list(dict.fromkeys([*plan.notes, *self._notes])))
 
     def _about(self) -> About:

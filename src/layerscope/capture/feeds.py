@@ -73,6 +73,10 @@ class Feed:
         """Those of the whole data set, if it lists one for each row."""
         return _listed(self.dataset, "targets")
 
+    @property
+    def files(self) -> np.ndarray | None:
+        return _listed(self.dataset, "samples")
+
     def class_names(self, labels: np.ndarray | None) -> np.ndarray | None:
         """Return the labels as names, if they are positions in their data sets' `classes`."""
         if self.rows is None or labels is None:
@@ -86,10 +90,7 @@ class Feed:
             return Origin(
                 notes=[f"The {split} data is a stream: `index` counts rows as they came."]
             )
-        files, notes = (
-            _listed(self.dataset, "samples"),
-            sample_note(split, len(self.rows), self.available, seed),
-        )
+        files, notes = self.files, sample_note(split, len(self.rows), self.available, seed)
         return Origin(self.rows, files, partial(_picture, self.dataset, files), notes)
 
 

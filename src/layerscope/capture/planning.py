@@ -62,7 +62,7 @@ class Plan:
         self._dtype = input_dtype(self.model)
 
     def form(self, batch: Batch) -> Form:
-        return Form(self.model, batch, self.options.mask, self.time_first)
+        return Form(self.model, batch, self.options, self.time_first)
 
     def rows(self, batch: Batch, form: Form | None = None, places: Any = None) -> Rows:
         places = np.arange(batch.rows) if places is None else places
@@ -94,7 +94,31 @@ def _numbers(rows: Rows) -> int:
 
 
 def make_plan(model: nn.Module, batch: Batch, options: Options, device: torch.device) -> Plan:
-    plan, found, pair = _traced(model, batch, options, device)
+    # Flattened features keep their padding's place, so that all rows have one width.
+    plan = _planned(model, batch, options, device, may_cut=options.pool != "flatten")
+    if plan.cuts_padding and not _is_free_of_length(plan, plan.rows(batch)):
+        return _planned(model, batch, options, device, may_cut=False)
+    return plan
+
+
+def _is_free_of_length(plan: Plan, rows: Rows) -> bool:
+    """A loop over tokens has a layer for each, and a `pool` function may keep them all."""
+    if not callable(plan.options.pool) and not any(call.turn for call in plan.poolers):
+        return True
+    groups = rows.by_length()
+    with plan.recorder() as recorder:
+        for group in (groups[-1], groups[0]):
+            try:
+                recorder.record(plan.run, group.take([0]).unpadded())
+            except Exception as error:
+                return type(error) is not LayerscopeError
+    return True
+
+
+def _planned(
+    model: nn.Module, batch: Batch, options: Options, device: torch.device, may_cut: bool
+) -> Plan:
+    plan, found, pair = _traced(model, batch, options, device, may_cut)
     tokens = None
     if options.pool == "tokens":
         tokens = (pair or plan.rows(batch)).pooled.shape[1]
@@ -120,7 +144,7 @@ def _left_out(calls: list[Call], reason: str) -> str:
 
 
 def _traced(
-    model: nn.Module, batch: Batch, options: Options, device: torch.device
+    model: nn.Module, batch: Batch, options: Options, device: torch.device, may_cut: bool
 ) -> tuple[Plan, Trace, Rows | None]:
     """Return the first way in which the model runs, and the two rows that it ran on."""
     ways: list[Caller] = [partial(options.forward, model)] if options.forward else callers(model)
@@ -128,8 +152,7 @@ def _traced(
     for time_first, caller, cut in product((False, True)[: 1 + is_square], ways, (True, False)):
         plan = Plan(model, device, options, caller, time_first, cut)
         rows = plan.rows(batch)
-        # Flattened features keep their padding's place, so that all rows have one width.
-        if cut and (options.pool == "flatten" or not rows.form.is_cuttable):
+        if cut and not (may_cut and rows.form.is_cuttable):
             continue
         with suppress(Exception):
             pair = _two_rows(rows, cut)
@@ -150,8 +173,8 @@ def _run_copies(plan: Plan, pair: Rows, count: int) -> None:
 def _two_rows(rows: Rows, cut: bool) -> Rows:
     """Return two different rows of one shape. A lone row is paired with a shifted copy."""
     groups = rows.by_length() if cut else [rows]
-    commonest = [group for group in groups if len(group) == max(map(len, groups))]
-    group = commonest[len(commonest) // 2]
+    # A short row may be too short for the model, or pass through fewer layers.
+    group = groups[-1]
     pair = group.take([0, len(group) - 1])
     pair = pair.unpadded() if cut else pair
     for leaf, axis in zip(pair.leaves, pair.form.row_axes, strict=True):

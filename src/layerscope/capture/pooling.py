@@ -77,6 +77,13 @@ class Pooler:
         self._steadier = self._steadier or _Steadier(pooled, rounding)
         return self._steadier(pooled, rounding)
 
+    def fits(self, output: torch.Tensor, real: torch.Tensor) -> bool:
+        """Whether the mask has a place for each of the output's tokens, if that has any."""
+        if not output.ndim == len(self.axes) == 3:
+            return True
+        axis = next(axis for axis, letter in enumerate(self.axes) if letter not in "BCD")
+        return real.shape[1] % output.shape[axis] == 0
+
     def _pooled(self, output: torch.Tensor, real: torch.Tensor | str | None) -> torch.Tensor:
         if callable(self.pool):
             return _copied_rows(torch.as_tensor(self.pool(output)).to(output.dtype))

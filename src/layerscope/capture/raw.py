@@ -8,12 +8,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from torch.utils.data import DataLoader, IterableDataset
+import torch
+from torch.utils.data import DataLoader, IterableDataset, Subset
 
+from layerscope.capture.batches import LABEL_KEYS
+from layerscope.capture.feeds import feed
 from layerscope.datasets.columns import Columns, Table, input_names, objects, plain_name
 from layerscope.datasets.source import Source
 from layerscope.datasets.sources import surveyed, table_at
-from layerscope.datasets.splitting import table_source
+from layerscope.datasets.splitting import NO_LABEL, table_source
 from layerscope.datasets.tables import is_table, numbered
 from layerscope.errors import LayerscopeError
 from layerscope.options import READING, Options
@@ -40,11 +43,13 @@ def _frame(data: Any, options: Options) -> pd.DataFrame | None:
     if isinstance(data, DataLoader | IterableDataset | str) or not hasattr(data, "__len__"):
         return None
     if hasattr(data, "column_names") and hasattr(data, "features"):
-        is_raw = data.format["type"] != "custom" and _has_raw(data.column_names, options)
-        return _with_class_names(data) if is_raw and not PROCESSED & {*data.column_names} else None
+        name = data.format["type"] != "custom" and _has_raw(data.column_names, options)
+        return _with_class_names(data) if name and not PROCESSED & {*data.column_names} else None
     if isinstance(data, pd.DataFrame | Mapping):
         name = _has_raw(list(data), options)
-        if not name or PROCESSED & {*data} or not _is_raw(next(iter(data[name]), None)):
+        if not name or not _is_raw(next(iter(data[name]), None)):
+            return None
+        if _is_ready({key: next(iter(data[key]), None) for key in data}, options):
             return None
         return pd.DataFrame({key: _cells(data[key]) for key in data})
     if not len(data) or not hasattr(data, "__getitem__") or hasattr(data, "tensors"):
@@ -55,11 +60,37 @@ def _frame(data: Any, options: Options) -> pd.DataFrame | None:
             return _paired(*data)
     first = data.iloc[0] if isinstance(data, pd.Series) else data[0]
     if isinstance(first, tuple) and len(first) == 2 and _is_raw(first[0]) and not np.ndim(first[1]):
-        return _paired(*zip(*(data[row] for row in range(len(data))), strict=True))
+        return _samples(data)
     if isinstance(first, Mapping) and (name := _has_raw(list(first), options)):
-        is_raw = _is_raw(first[name]) and not PROCESSED & {*first} and isinstance(first[name], str)
+        is_raw = isinstance(first[name], str) and not _is_ready(first, options)
         return pd.DataFrame([data[row] for row in range(len(data))]) if is_raw else None
     return pd.DataFrame({"text": _cells(data)}) if _is_raw(first) and not np.ndim(first) else None
+
+
+def _is_ready(row: Mapping[Any, Any], options: Options) -> bool:
+    """Beside a tensor for the model, a path or a text only says where that came from."""
+    has_tensor = any(
+        (torch.is_tensor(cell) and cell.ndim)
+        or (isinstance(cell, np.ndarray) and cell.dtype.kind in "fu" and cell.ndim)
+        for name, cell in row.items()
+        if plain_name(name) not in LABEL_KEYS and name != options.label_column
+    )
+    return bool(PROCESSED & {*row}) or (has_tensor and not options.input_column)
+
+
+def _samples(dataset: Any) -> pd.DataFrame:
+    """An ImageFolder that changes nothing in its images gives their paths, which take no room."""
+    fed, whole = feed(dataset, Options()), dataset
+    while isinstance(whole, Subset):
+        whole = whole.dataset
+    is_plain = all(getattr(whole, name, 1) is None for name in ("transform", "target_transform"))
+    inputs, labels = fed.files, fed.labels
+    if not is_plain or inputs is None or labels is None:
+        samples = [dataset[row] for row in range(len(dataset))]
+        inputs, labels = map(objects, zip(*samples, strict=True))
+    names = fed.class_names(np.array(labels.tolist()))
+    frame = _paired(inputs, labels if names is None else names)
+    return frame.rename(columns={"text": "path"}) if is_plain else frame
 
 
 def _has_raw(names: list[Any], options: Options) -> Any:
@@ -97,9 +128,9 @@ def _with_class_names(dataset: Any) -> pd.DataFrame:
     frame = dataset.to_pandas()
     for column, feature in dataset.features.items():
         names = getattr(getattr(feature, "feature", feature), "names", None)
-        # Its mark for "no label" is −1, which has no name.
-        if names and all(np.min(cell, initial=0) >= 0 for cell in frame[column]):
-            frame[column] = objects([np.array(names)[cell].tolist() for cell in frame[column]])
+        if names:
+            known = np.array([*names, NO_LABEL])
+            frame[column] = objects([known[np.maximum(n, -1)].tolist() for n in frame[column]])
     return frame
 
 
@@ -118,6 +149,10 @@ def raw_source(train: Any, test: Any, options: Options) -> Source | None:
     if second is None:
         return surveyed(table_source("the data", first, options.task, options.seed))
     source = table_source("the data", _joined(first, second), options.task, options.seed)
+    if source.test.rows.min() < len(first.inputs):
+        raise LayerscopeError(
+            "No test row has a label. Leave `test` out, and a fifth of the rows is held out."
+        )
     # Each split keeps its own numbers for its rows.
     for split, table, start in ((source.train, first, 0), (source.test, second, len(first.inputs))):
         split.labels = split.labels[start : start + len(table.inputs)]

@@ -52,7 +52,7 @@ class Reader:
             return []
         if self._tokenizer:
             return [f"{len(self._cut):,} text(s) were cut to {self._tokenizer.limit:,} tokens."]
-        seconds = self._library.n_samples / self._library.sampling_rate
+        seconds = _most_samples(self._library) / self._library.sampling_rate
         return [f"{len(self._cut):,} recording(s) were cut to {seconds:g} seconds."]
 
     def row_bytes(self, split: Split) -> int:
@@ -129,7 +129,7 @@ class Reader:
         wave = read_audio(split.inputs[row], rate)
         if self._library is None:
             return torch.from_numpy(wave)
-        if len(wave) > getattr(self._library, "n_samples", len(wave)):
+        if len(wave) > _most_samples(self._library):
             self._cut.add((id(split), int(row)))
         return _only_row(
             self._library(wave, sampling_rate=rate, return_attention_mask=True, return_tensors="pt")
@@ -152,6 +152,12 @@ class Reader:
                 f"The model takes grey or RGB images, and {name} has shape {pixels.shape}."
             )
         return image.convert("RGB")
+
+
+def _most_samples(extractor: Any) -> float:
+    """Whisper's extractor counts samples, and AST's counts frames of 10 ms."""
+    frames = getattr(extractor, "max_length", None) or np.inf
+    return getattr(extractor, "n_samples", frames * extractor.sampling_rate / 100)
 
 
 def _only_row(batch: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import nn
 
+from layerscope.capture.calling import Enough
 from layerscope.capture.pooling import Pooler
 from layerscope.capture.rows import Rows
 from layerscope.capture.tracing import Call, Key, main_part, plain_tensor
@@ -32,10 +33,6 @@ class LayerShape(NamedTuple):
         return f"({', '.join(sizes)}) -> {self.width}"
 
 
-class _Enough(BaseException):
-    """Ends a pass after its last wanted layer. A model's own `except Exception` lets it by."""
-
-
 class Recorder(ExitStack):
     """Its hooks are in place within a `with`. No whole map outlives its layer."""
 
@@ -44,6 +41,8 @@ class Recorder(ExitStack):
         self.shapes: dict[str, LayerShape] = {}
         # The mean size of each layer's values in the first pass, and their type.
         self.scales: dict[str, tuple[float, torch.dtype]] = {}
+        # The layers that were pooled over padding too, since they have other positions.
+        self.with_padding: dict[str, None] = {}
         self._poolers, self._key = poolers, key
         self._calls = {(call.module, call.turn): call for call in poolers}
         self._expected_turns = Counter(call.module for call in root.walk() if call.name)
@@ -57,7 +56,8 @@ class Recorder(ExitStack):
         self._turns: Counter[nn.Module] = Counter()
         self._pooled: Pooled = {}
         self._rows = rows
-        with suppress(_Enough):
+        self._is_inferred = not rows.is_by_token and rows.form.is_inferred
+        with suppress(Enough):
             run(rows.inputs)
         for call in self._poolers:
             if call.name not in self._pooled:
@@ -74,14 +74,17 @@ class Recorder(ExitStack):
         if not call or (part := main_part(output, self._key)) is None:
             return
         tensor, steps = plain_tensor(output[0] + output[1] if call.is_sum else part)
-        pooler, mask = self._poolers[call], self._rows.pooled
+        pooler, mask = self._poolers[call], self._rows.mask_for(call.name)
         if call.is_folded and pooler.axes:
             tensor = tensor.unflatten(0, (len(self._rows), -1))
         if steps is not None:
             mask = steps & mask[:, : steps.shape[1]] if torch.is_tensor(mask) else steps
+        if torch.is_tensor(mask) and self._is_inferred and not pooler.fits(tensor, mask):
+            self.with_padding.update({} if mask.all() else {call.name: None})
+            mask = None
         self._keep(pooler, tensor, pooler(tensor, mask))
         if len(self._pooled) == len(self._poolers):
-            raise _Enough
+            raise Enough
 
     def _keep(self, pooler: Pooler, output: torch.Tensor, pooled: torch.Tensor) -> None:
         layer, (count, width) = pooler.layer, pooled.shape

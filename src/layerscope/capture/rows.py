@@ -1,6 +1,6 @@
 """The inputs of some rows, which can be chosen, joined, and freed of their padding."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,49 +9,82 @@ import torch
 from torch import nn
 
 from layerscope.capture.batches import Batch, map_leaves, named_leaves
-from layerscope.capture.calling import by_parameter
-from layerscope.capture.padding import Padding, find_padding, unclear_mask
+from layerscope.capture.calling import input_names
+from layerscope.capture.padding import (
+    DECODER,
+    MASK,
+    PER_TOKEN,
+    Padding,
+    find_padding,
+    is_filled,
+    unclear_mask,
+    under_mask,
+)
 from layerscope.errors import LayerscopeError
+from layerscope.options import Options
 
 
 class Form:
     """Where each leaf of a batch has its rows and its padded tokens. All batches share one."""
 
-    def __init__(
-        self, model: nn.Module, batch: Batch, mask: Callable[[Any], Any] | None, time_first: bool
-    ) -> None:
-        names, leaves = _names_and_leaves(by_parameter(model, batch.inputs))
-        self.template, self._mask = map_leaves(batch.inputs, lambda _: None), mask
+    def __init__(self, model: nn.Module, batch: Batch, options: Options, time_first: bool) -> None:
+        leaves = _leaves(batch.inputs)
+        names = input_names(model, batch.inputs, options.forward)
+        self.template, self._mask = map_leaves(batch.inputs, lambda _: None), options.mask
         self.row_axes = [_row_axis(leaf, batch.rows, time_first) for leaf in leaves]
         # Anything else may tie the rows together, as the edges of a batch of graphs do.
         self.is_divisible = all(
             axis is not None or _is_setting(leaf)
             for leaf, axis in zip(leaves, self.row_axes, strict=True)
         )
-        self.paddings = find_padding(model, names, leaves)
-        self._unclear = None if mask or self.paddings else unclear_mask(names)
-        if mask and mask(batch.inputs) is None:
-            self.paddings = []
-        elif mask and not any(padding.note == "" for padding in self.paddings):
-            self.paddings = [Padding(lambda leaves: _as_mask(mask(self.filled(leaves))))]
-        self.paddings = [each for each in self.paddings if len(each.real(leaves)) == batch.rows]
-        real = [padding.real(leaves) for padding in self.paddings]
+        paddings = find_padding(model, names, leaves)
+        self._unclear = None if self._mask or paddings else unclear_mask(names)
+        if self._mask and self._mask(batch.inputs) is None:
+            paddings = []
+        elif self._mask and not (paddings and paddings[0].is_stated):
+            paddings = [self._under_mask(names, leaves)]
+        self.paddings = [each for each in paddings if len(each.real(leaves)) == batch.rows]
+        self.is_inferred = not all(padding.is_stated for padding in self.paddings)
         # For each leaf that is padded: which padding it has, and along which axis.
         self.padded: dict[int, tuple[int, int]] = {}
-        for at, (name, leaf) in enumerate(zip(names, leaves, strict=True)):
-            which = self._padding_of(name)
-            if which is None or self.row_axes[at] is None or getattr(leaf, "ndim", 0) > 3:
-                continue
-            for axis in reversed(range(getattr(leaf, "ndim", 0))):
-                if axis != self.row_axes[at] and leaf.shape[axis] == real[which].shape[1]:
+        for which, padding in enumerate(self.paddings):
+            real = padding.real(leaves)
+            axes = {
+                at: axis
+                for at, axis in self._token_axes(leaves, real).items()
+                if not any(later.is_for(names[at]) for later in self.paddings[which + 1 :])
+                and padding.is_for(names[at])
+            }
+            first = next((at for at in axes if not _is_mask(names[at])), None)
+            # Any other input may be as wide as the mask by chance.
+            for at, axis in axes.items():
+                is_known = at == first or any(part in names[at] for part in PER_TOKEN)
+                if is_known or is_filled(self._tokens(leaves, at, axis), real):
                     self.padded[at] = which, axis
         # A mask may also be for tokens that only the model makes, such as an image's patches.
-        self.is_cuttable = any(not names[at].endswith("mask") for at in self.padded)
+        self.is_cuttable = any(not _is_mask(names[at]) for at in self.padded)
 
-    def _padding_of(self, name: str) -> int | None:
-        own = [at for at, padding in enumerate(self.paddings) if name.startswith(padding.prefix)]
-        is_others = name.startswith("decoder_") and own and not self.paddings[own[-1]].prefix
-        return own[-1] if own and not is_others else None
+    def _token_axes(self, leaves: Sequence[Any], real: torch.Tensor) -> dict[int, int]:
+        """Return the first axis of each leaf that is as long as the mask."""
+        return {
+            at: axis
+            for at, (leaf, rows) in enumerate(zip(leaves, self.row_axes, strict=True))
+            if torch.is_tensor(leaf) and rows is not None and leaf.ndim <= 3
+            for axis in reversed(range(leaf.ndim))
+            if axis != rows and (leaf.shape[rows], leaf.shape[axis]) == real.shape
+        }
+
+    def _tokens(self, leaves: Sequence[Any], at: int, axis: int) -> torch.Tensor:
+        return leaves[at].movedim((self.row_axes[at], axis), (0, 1))
+
+    def _under_mask(self, names: Sequence[str], first_leaves: Sequence[Any]) -> Padding:
+        def chosen(leaves: Sequence[Any]) -> torch.Tensor:
+            assert self._mask
+            return _as_mask(self._mask(self.filled(leaves)))
+
+        axes = self._token_axes(first_leaves, chosen(first_leaves))
+        main = next((each for each in axes.items() if not _is_mask(names[each[0]])), None)
+        return under_mask(chosen, lambda leaves: main and self._tokens(leaves, *main))
 
     def filled(self, leaves: Sequence[Any]) -> Any:
         remaining = iter(leaves)
@@ -60,7 +93,7 @@ class Form:
     def rows(self, batch: Batch, places: np.ndarray) -> "Rows":
         if map_leaves(batch.inputs, lambda _: None) != self.template:
             raise LayerscopeError("The batches differ in their keys or parts. Give all the same.")
-        _, leaves = _names_and_leaves(batch.inputs)
+        leaves = _leaves(batch.inputs)
         real = [padding.real(leaves).cpu() for padding in self.paddings]
         for mask in real:
             if not (filled := mask.any(1)).all():
@@ -69,9 +102,12 @@ class Form:
         return Rows(self, leaves, places, real, self._unclear if pooled is None else pooled)
 
 
-def _names_and_leaves(inputs: Any) -> tuple[list[str], list[Any]]:
-    named = list(named_leaves(inputs))
-    return [name for name, _ in named], [leaf for _, leaf in named]
+def _leaves(inputs: Any) -> list[Any]:
+    return [leaf for _, leaf in named_leaves(inputs)]
+
+
+def _is_mask(name: str) -> bool:
+    return name.endswith("mask") or MASK in name
 
 
 def _as_mask(mask: Any) -> Any:
@@ -129,6 +165,15 @@ class Rows:
     @property
     def bytes(self) -> int:
         return sum(leaf.nbytes for leaf in self.leaves if isinstance(leaf, torch.Tensor))
+
+    def mask_for(self, layer: str) -> Any:
+        """Another sequence's padding is for the layers that are named after it."""
+        for which, padding in enumerate(self.form.paddings):
+            if which and padding.prefix and padding.prefix.rstrip("_") in layer:
+                return self.real[which] if self.real else None
+            if not which and padding.prefix == DECODER and "encoder" in layer.split("."):
+                return None
+        return self.pooled
 
     def take(self, rows: Any) -> Self:
         """A slice shares its memory with these rows, and a list of rows copies it."""

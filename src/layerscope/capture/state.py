@@ -123,6 +123,8 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
     flags = {module: module.training for module in model.modules()}
     # Some modules, such as quantisation observers, update their buffers even in eval mode.
     buffers = [(b, b.clone()) for b in model.buffers()]
+    # Others put a new tensor in a buffer's place, and may keep its size in an attribute.
+    places = {module: (dict(module._buffers), dict(vars(module))) for module in flags}
     try:
         model.eval()
         for module in flags:
@@ -133,6 +135,10 @@ def _evaluating(model: nn.Module) -> Iterator[None]:
         model.train(flags[model])
         for module, flag in flags.items():
             module.training = flag
+            held, attributes = places[module]
+            if any(module._buffers.get(name) is not buffer for name, buffer in held.items()):
+                module._buffers.update(held)
+                vars(module).update(attributes)
         for buffer, before in buffers:
             is_comparable = buffer.layout == torch.strided and buffer.shape == before.shape
             if is_comparable and not buffer.equal(before):

@@ -21,6 +21,10 @@ class Tokenizer:
         config = getattr(model, "config", None)
         config = getattr(config, "text_config", config)
         limits = tokenizer.model_max_length, getattr(config, "max_position_embeddings", None)
+        for name, table in model.named_modules():
+            # RoBERTa's positions start after its padding's.
+            if name.endswith("position_embeddings") and getattr(table, "padding_idx", None):
+                limits = limits[0], len(table.weight) - table.padding_idx - 1
         self.limit = int(min(NO_LIMIT, *(limit for limit in limits if limit and limit > 0)))
         # SigLIP reads no mask, and was trained on texts that are padded to its full length.
         self._is_fixed = MASK not in tokenizer.model_input_names and self.limit < NO_LIMIT
@@ -49,7 +53,8 @@ class Tokenizer:
             {name: torch.from_numpy(ids) for name, ids in inputs.items()}, None, len(items)
         )
         if spans is not None:
-            places = _filled(list(map(_word_places, items, spans)), -1)
+            pieces = map(self._tokenizer.convert_ids_to_tokens, encoded["input_ids"])
+            places = _filled(list(map(_word_places, items, spans, pieces)), -1)
             words = [
                 np.array([*own, ""], object)[at] for own, at in zip(items, places, strict=True)
             ]
@@ -64,15 +69,15 @@ def _filled(rows: Sequence[Any], fill: int) -> np.ndarray:
     return array
 
 
-def _word_places(words: Sequence[str], spans: Sequence[tuple[int, int]]) -> np.ndarray:
+def _word_places(words: Sequence[str], spans: Sequence[Any], pieces: Sequence[str]) -> np.ndarray:
     """Return, for each token, the place of the word whose first piece it is, or else −1."""
     lengths = np.array([len(word) for word in words])
     ends = np.cumsum(lengths + 1) - 1
     first, last = np.array(spans, int).reshape(-1, 2).T
     places = np.minimum(ends.searchsorted(last), len(words) - 1)
-    # Special tokens span nothing, and a piece that is only a space ends before its word.
-    pieces = np.flatnonzero((last > first) & (last > (ends - lengths)[places]))
-    starting = pieces[np.unique(places[pieces], return_index=True)[1]]
+    # Special tokens span nothing. A lone space ends before its word, or is SentencePiece's.
+    is_text = (last > first) & (last > (ends - lengths)[places]) & (np.array(pieces) != "▁")
+    starting = np.flatnonzero(is_text)[np.unique(places[is_text], return_index=True)[1]]
     result = np.full(len(places), -1)
     result[starting] = places[starting]
     return result

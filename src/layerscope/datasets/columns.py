@@ -12,7 +12,7 @@ import pandas as pd
 
 from layerscope.datasets import audio, folders
 from layerscope.datasets.embedded import as_file
-from layerscope.datasets.tables import Cell, as_list
+from layerscope.datasets.tables import Cell, as_list, is_number_list
 from layerscope.errors import LayerscopeError, did_you_mean
 from layerscope.labels import is_missing
 from layerscope.options import Options
@@ -79,7 +79,7 @@ class Columns:
 
     def table(self) -> Table:
         options = self._options
-        column = self._find(options.input_column, input_names(options.pool))
+        column = self._find(options.input_column, self._usual_inputs())
         if column is None:
             raise LayerscopeError(
                 f"{self._name} has no column named text, words, image or audio. Name the one that "
@@ -110,6 +110,16 @@ class Columns:
             None if parts is None else self._parts(parts),
             notes,
         )
+
+    def _usual_inputs(self) -> Sequence[str]:
+        """A text beside the paths of pictures or recordings is their caption or transcript."""
+        media = folders.EXTENSIONS | audio.EXTENSIONS
+        files = [
+            plain_name(name)
+            for name, cell in self._frame[:1].items()
+            if plain_name(name) in FILE_NAMES and Path(str(*cell)).suffix.lower() in media
+        ]
+        return sorted(input_names(self._options.pool), key=lambda name: name not in files)
 
     @property
     def _names(self) -> list[str]:
@@ -177,7 +187,8 @@ class Columns:
             return np.stack(numbers, axis=1)
         (column,) = columns
         is_tags = words is not None and self._has_tags(column, words)
-        if not is_tags and not pd.api.types.is_list_like(column.iloc[0]):
+        first = column.iloc[0]
+        if not (is_tags or pd.api.types.is_list_like(first) or is_number_list(first)):
             return self._values(column)
         lists = [as_list(cell) or [] for cell in column]
         counts = [len(row) for row in (lists[:1] * len(lists) if words is None else words)]
@@ -188,9 +199,9 @@ class Columns:
             if is_tags
             else "differs in length from the first row",
         )
-        kind = Cell if isinstance(column.iloc[0], Cell) else lambda label: label
+        kind = Cell if isinstance(first, Cell) else lambda label: label
         each = [kind(label) for labels in lists for label in labels]
-        flat = pd.Series(objects(each), column.index.repeat(counts), name=column.name)
+        flat = pd.Series(objects(each), column.index.repeat(counts), object, column.name)
         self._check(flat, [_is_empty(cell) for cell in flat], "has an empty entry")
         rows = np.split(self._values(flat), np.cumsum(counts)[:-1])
         return objects(rows) if is_tags else np.stack(rows)

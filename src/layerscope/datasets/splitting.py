@@ -12,6 +12,9 @@ from layerscope.labels import read_labels
 from layerscope.probes.targets import CLASSES, IGNORED, interpreted, labelled_rows
 from layerscope.splits import held_out
 
+# Stands for a negative label among classes whose numbers were replaced by their names.
+NO_LABEL = "(no label)"
+
 
 def unsplit_source(name: str, table: Table, task: str) -> Source:
     """Return a source whose training rows are all of the table's."""
@@ -25,6 +28,7 @@ def unsplit_source(name: str, table: Table, task: str) -> Source:
             raise LayerscopeError(f"The labels of the words in {name} must be classes.")
         if target == CLASSES:
             labelled = labelled_rows(target, read)[0]["train"]
+            labelled = labelled[labels[labelled].astype(str) != NO_LABEL]
             classes, places = np.unique(labels[labelled], return_inverse=True)
             labels = np.full(len(labels), IGNORED)
             labels[labelled] = places

@@ -4,6 +4,7 @@ import ast
 import csv
 import io
 import json
+import re
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from layerscope.errors import LayerscopeError, needing_extras
 
 SUFFIXES = (".csv", ".jsonl", ".ndjson", ".parquet", ".tsv")
 DELIMITERS = ",;\t|"
+NUMBER_LIST = re.compile(r"\[\s*[-+.]?\d[-+.,\deE\s]*\]")
 
 
 class Cell(str):
@@ -116,11 +118,17 @@ def _records(text: str, name: str, **dialect: Any) -> dict[int, list[Cell]]:
     return rows
 
 
+def is_number_list(cell: Any) -> bool:
+    return isinstance(cell, Cell) and NUMBER_LIST.fullmatch(cell) is not None
+
+
 def as_list(cell: Any) -> list[Any] | None:
     """A CSV cell holds a list as Python or JSON writes it, or with spaces between its items."""
     if not isinstance(cell, str):
         return list(cell) if pd.api.types.is_list_like(cell) else None
-    if not (cell.startswith(("['", '["')) or cell[1:2].isdigit()) or cell[0] + cell[-1] != "[]":
+    if is_number_list(cell):
+        return [Cell(item.rstrip(".")) for item in cell[1:-1].replace(",", " ").split()]
+    if not re.fullmatch(r"""(?s)\[ *['"].*\]""", cell):
         return cell.split()
     try:
         items = ast.literal_eval(cell)
