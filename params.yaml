@@ -40,6 +40,6 @@ models: {}
 device: auto  # auto, cpu or cuda
 
 sweep:
-  workers: 1       # trials that train at once
+  workers: 1       # trials that run at once
   threads: null    # per trial; null shares the cores among the workers
   scheduler: null  # the address of a Dask scheduler

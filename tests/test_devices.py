@@ -16,6 +16,7 @@ from layerscope.devices import is_out_of_memory, torch_device
 from layerscope.errors import LayerscopeError
 from layerscope.numerics import backend as backends
 from layerscope.numerics.backend import select_backend
+from layerscope.pipeline.workers import cards_in_turn
 from tests.numerics.devices import stand_in  # noqa: F401
 from tests.numerics.stand_in import DeviceArray
 
@@ -87,9 +88,13 @@ def test_a_listed_card_that_runs_no_kernel_is_not_chosen(said, monkeypatch):
 
 
 @pytest.mark.usefixtures("two_cards")
-def test_cards_go_by_name_or_to_workers_in_turn():
-    assert [torch_device("auto", worker).index for worker in range(3)] == [0, 1, 0]
-    assert [torch_device("cuda:1", worker).index for worker in range(2)] == [1, 1]
+def test_cards_go_by_name_or_to_workers_in_turn(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    assert cards_in_turn("cuda", 3) == ["0", "1", "0"]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5,3")
+    assert cards_in_turn("cuda", 3) == ["5", "3", "5"]
+    assert cards_in_turn("cuda:1", 2) == cards_in_turn("cpu", 2) == [None, None]
+    assert torch_device("cuda:1").index == 1
     with pytest.raises(LayerscopeError, match=r"torch finds 2 GPU"):
         torch_device("cuda:2")
     with pytest.raises(LayerscopeError, match="Unknown device 'cuda:x'"):

@@ -20,10 +20,24 @@ with keeping_random_state():
 SECONDS_BETWEEN_LOG_LINES = 30
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+_collectors: list[list[str]] = []
 
 
 def say(message: str) -> None:
-    console.print(message)
+    if _collectors:
+        _collectors[-1].append(message)
+    else:
+        console.print(message)
+
+
+@contextmanager
+def collecting() -> Iterator[list[str]]:
+    """Keep the messages for another process to show. No progress is shown meanwhile."""
+    _collectors.append([])
+    try:
+        yield _collectors[-1]
+    finally:
+        _collectors.pop()
 
 
 def duration(seconds: float) -> str:
@@ -35,6 +49,9 @@ def duration(seconds: float) -> str:
 @contextmanager
 def progress(description: str, total: float | None) -> Iterator[Callable[[float], None]]:
     """Yield `advance(amount)`. A terminal gets a bar with an ETA, a log a line now and then."""
+    if _collectors:
+        yield lambda amount: None
+        return
     started = last_line = time.monotonic()
     done = 0.0
     interactive = console.is_terminal or console.is_jupyter

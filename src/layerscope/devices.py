@@ -15,24 +15,21 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 CPU = torch.device("cpu")
 
 
-def torch_device(device: str, worker: int | None = None) -> torch.device:
-    """`auto` is CUDA once a kernel has run on it. `cuda` never falls back.
-
-    Unless `device` names a card, workers take the cards in turn, and others the current one.
-    """
+def torch_device(device: str) -> torch.device:
+    """`auto` is CUDA once a kernel has run on it. `cuda` never falls back."""
     card = card_named(device)
     if device == "cpu" or (
         device == "auto" and not (has_nvidia_driver() or torch.cuda.is_available())
     ):
         return CPU
     try:
-        return _working_gpu(card, worker)
+        return _working_gpu(card)
     except LayerscopeError as error:
         fall_back(device, "Networks run", error)
         return CPU
 
 
-def _working_gpu(card: int | None, worker: int | None) -> torch.device:
+def _working_gpu(card: int | None) -> torch.device:
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "the CPU alone"
     advice = (
         f"It is built for {build}. Install the build that suits your card and driver "
@@ -45,7 +42,7 @@ def _working_gpu(card: int | None, worker: int | None) -> torch.device:
         raise LayerscopeError(f"torch finds {count} GPU(s), which are numbered from 0.")
     try:
         if card is None:
-            card = torch.cuda.current_device() if worker is None else worker % count
+            card = torch.cuda.current_device()
         _try_kernels(gpu := torch.device("cuda", card))
     except RuntimeError as error:
         cure = "" if is_out_of_memory(error) else f" {advice}"

@@ -1,4 +1,5 @@
 import os
+import re
 import resource
 import shutil
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from layerscope.pipeline import features, parcels, probing
 from layerscope.pipeline.params import load_params
 from layerscope.pipeline.runner import runner_for
 from tests import networks
@@ -21,6 +23,17 @@ ONLY_SENT = """
 import os
 assert "ON_A_WORKER" not in os.environ or not os.path.exists("params.yaml")
 """
+OWN_CODE = """
+from layerscope.probes import Probe, Value
+def net():
+    import networks, torch
+    torch.manual_seed(0)
+    return networks.small(3, 1)
+class Mean(Probe):
+    def measure(self, layer):
+        yield Value("mean", float(layer.train.mean()))
+"""
+ANALYSIS = ("features", "probes")
 SWEEP = [sys.executable, "-m", "layerscope.stages.sweep"]
 
 
@@ -118,7 +131,7 @@ def test_a_failed_write_leaves_nothing_that_passes_for_a_result(project, finishe
 
 @pytest.mark.servers
 def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
-    project, unbroken, tmp_path
+    project, unbroken, tmp_path, monkeypatch
 ):
     pytest.importorskip("distributed")
     port, dask = free_port(), [sys.executable, "-m", "dask"]
@@ -150,3 +163,29 @@ def test_a_dask_cluster_gives_the_same_results_though_a_worker_is_killed(
         assert process.returncode == 0, output
         assert project.results("sweep") == unbroken
         assert sorted(len(study.trials) for study in project.studies().values()) == [1, 2]
+
+        (project.folder / "mine.py").write_text(OWN_CODE + ONLY_SENT)
+        project.edit("models", {"net": {"model": "mine:net", "data": "stripes"}})
+        project.edit("probes.models", ["knn", "mine:Mean"])
+        project.inline("check")
+        alone = Project(shutil.copytree(project.folder, tmp_path / "alone"))
+        alone.edit("sweep.scheduler", None)
+        alone.inline(*ANALYSIS)
+        with monkeypatch.context() as driver:
+            driver.setattr(probing, "profile_of", None)
+            driver.setattr(features, "isolated", None)
+            driver.setattr(features, "_capture", None)
+            assert "Probing models/net: knn, mine:Mean\n" in project.inline(*ANALYSIS)
+        assert project.results(*ANALYSIS) == alone.results(*ANALYSIS)
+
+        # Large files stay on the shared disk, where the user's probe refuses to run on a worker.
+        monkeypatch.setattr(parcels, "MOST_BYTES_SHIPPED", 0)
+        project.edit("probes.oyallon", ["knn", "collapse"])
+        project.edit("probes.models", ["mine:Mean"])
+        said = project.inline("probes")
+        assert re.findall(r"(\S+): the driver takes over", said) == ["models/net"], said
+        assert len(re.findall(r"Probing long/\S+: collapse\n", said)) == 2
+        assert not list(project.folder.glob("results/probes/*/failure.json"))
+    monkeypatch.setattr("layerscope.pipeline.cluster.CONNECT_SECONDS", 0.1)
+    project.edit("probes.oyallon", ["collapse"])
+    assert "The driver does the work" in project.inline("probes")

@@ -136,7 +136,8 @@ def test_a_download_without_git_gives_identical_results_with_two_workers(finishe
     shutil.rmtree(other.folder / ".git")
     other.edit("sweep.workers", 2)
     other.run("dvc", "config", "--local", "core.no_scm", "true")
-    other.repro("probes")
+    output = other.repro("probes")
+    assert (output.count("\nProbing "), "takes over" in output) == (len(TRAINED), False), output
     assert other.results(*RESULTS) == finished.results(*RESULTS)
 
 

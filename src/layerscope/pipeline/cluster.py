@@ -1,4 +1,4 @@
-"""Running jobs on a Dask cluster whose workers share no folder with the project."""
+"""Running jobs and errands on a Dask cluster whose workers share no folder with the project."""
 
 import multiprocessing
 import os
@@ -6,9 +6,9 @@ import pickle
 import threading
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,21 +17,30 @@ from distributed import Client, KilledWorker, get_worker
 
 from layerscope.console import say
 from layerscope.errors import LayerscopeError, without_credentials
-from layerscope.files import PROVENANCE, digest, read_json, remove, write_file, write_json
+from layerscope.files import (
+    PROVENANCE,
+    digest,
+    read_if_whole,
+    read_json,
+    remove,
+    write_file,
+    write_json,
+)
+from layerscope.pipeline.errands import Errand
 from layerscope.pipeline.isolation import FOR_TRAINING, KILLED, KilledError, isolated
-from layerscope.pipeline.manifests import MANIFEST
 from layerscope.pipeline.origins import check_unchanged
 from layerscope.pipeline.outcomes import git_commit, write_failure
-from layerscope.pipeline.paths import users_path
+from layerscope.pipeline.parcels import MOST_BYTES_SHIPPED, Files, Parcel, read_files, write_files
+from layerscope.pipeline.paths import is_inside, users_path
 from layerscope.pipeline.plan import Job
+from layerscope.pipeline.prepared import Prepared
 from layerscope.pipeline.rehearsals import rehearsed
 from layerscope.pipeline.schema import Compute
 from layerscope.pipeline.snapshots import store_trial
 from layerscope.pipeline.store import Store
-from layerscope.pipeline.workers import PROGRESS, train_reporting
+from layerscope.pipeline.workers import POLL_SECONDS, PROGRESS, train_reporting
 
-CONNECT_SECONDS, POLL_SECONDS = 8, 1
-MOST_BYTES_SHIPPED = 2**30  # of data that can be read row by row
+CONNECT_SECONDS = 8
 # Trials in one process would draw from one random generator.
 ONE_TRIAL_AT_A_TIME = threading.Lock()
 
@@ -45,7 +54,7 @@ class ClusterWorkers:
             address = without_credentials(compute.scheduler)
             raise LayerscopeError(f"Cannot reach the Dask scheduler at {address}.") from error
         if not self.client.nthreads():
-            say("The Dask scheduler has no workers yet. Trials start when they join.")
+            say("The Dask scheduler has no workers yet. The work starts when they join.")
         self.topic = f"layerscope-{uuid.uuid4().hex}"
         self.reports: dict[str, dict[str, Any]] = {}
         self.client.subscribe_topic(self.topic, lambda event: self.reports.update(event[1]))
@@ -55,7 +64,7 @@ class ClusterWorkers:
     def submit(self, job: Job) -> Future[None]:
         arguments = (
             job,
-            self._ship_data(job),
+            self._ship_data(job.data),
             self._ship_code(job),
             job.versions,
             self.device,
@@ -63,9 +72,17 @@ class ClusterWorkers:
             self.topic,
         )
         remote = self.client.submit(_train, *arguments, pure=False)
-        stored: Future[None] = Future()
-        remote.add_done_callback(lambda _: self.receiver.submit(self._store, job, remote, stored))
-        return stored
+        return self._received(remote, partial(self._store_trial, job))
+
+    def send(self, errand: Errand) -> Future[list[str]]:
+        # As bytes, since Dask would search the parcel for futures and build it anew.
+        arguments = pickle.dumps(Parcel.of(errand)), self._ship_data(errand.data), self.threads
+        with _quietly_large():
+            remote = self.client.submit(_run_parcel, *arguments, pure=False)
+        return self._received(remote, self._store_results)
+
+    def count(self) -> int:
+        return max(1, len(self.client.nthreads()))
 
     def progress(self, job: Job) -> dict[str, Any] | None:
         return self.reports.get(job.trial.fingerprint)
@@ -77,18 +94,17 @@ class ClusterWorkers:
     def _ship(self, key: str, load: Callable[[], Any]) -> Any:
         """Send something once, as a task: scattered data would be lost with its worker."""
         if key not in self.shipped:
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", "Sending large graph")
+            with _quietly_large():
                 self.shipped[key] = self.client.submit(pickle.loads, pickle.dumps(load()), key=key)
         return self.shipped[key]
 
-    def _ship_data(self, job: Job) -> Any:
+    def _ship_data(self, data: Prepared) -> Any:
         def load() -> bytes | Path:
-            job.data.source()  # It raises if the file is damaged.
-            is_large = job.data.is_packed and job.data.path.stat().st_size > MOST_BYTES_SHIPPED
-            return job.data.path if is_large else job.data.path.read_bytes()
+            data.source()  # It raises if the file is damaged.
+            is_large = data.is_packed and data.path.stat().st_size > MOST_BYTES_SHIPPED
+            return data.path if is_large else data.path.read_bytes()
 
-        return self._ship(digest(job.data.content_hash, self.topic), load)
+        return self._ship(digest(data.content_hash, self.topic), load)
 
     def _ship_code(self, job: Job) -> Any:
         """Send the project's files that the user's code imports and reads, and any `weights`."""
@@ -96,7 +112,7 @@ class ClusterWorkers:
         def load() -> tuple[Path, dict[str, bytes]]:
             check_unchanged(job.origin)
             files = {name: Path(name) for name in job.origin.get("read", ())}
-            if (weights := job.settings.model_dump().get("weights")) and _is_inside(weights):
+            if (weights := job.settings.model_dump().get("weights")) and is_inside(weights):
                 files[weights] = users_path(weights)
             return Path.cwd(), {name: f.read_bytes() for name, f in files.items() if f.is_file()}
 
@@ -104,25 +120,60 @@ class ClusterWorkers:
             digest(job.origin.get("read"), job.origin.get("weights"), self.topic), load
         )
 
-    def _store(self, job: Job, remote: Any, stored: Future[None]) -> None:
+    def _received(self, remote: Any, store: Callable[[Any], Any]) -> Future[Any]:
+        """Return a future that ends once `store` has taken the remote one's result."""
+        stored: Future[Any] = Future()
+
+        def receive(remote: Any) -> None:
+            try:
+                stored.set_result(store(remote))
+            except BaseException as error:
+                stored.set_exception(error)
+
+        remote.add_done_callback(lambda done: self.receiver.submit(receive, done))
+        return stored
+
+    def _store_trial(self, job: Job, remote: Any) -> None:
         def write(result: Path) -> None:
             try:
-                for name, content in remote.result().items():
-                    (result / name).write_bytes(content)
+                _write_received(remote.result(), result)
             except (KilledWorker, KilledError):
                 write_failure(result, KILLED)
-            provenance = read_json(result / PROVENANCE) | {"git_commit": git_commit()}
-            write_json(result / PROVENANCE, provenance)
 
-        try:
-            store_trial(self.store, job, write)
-            stored.set_result(None)
-        except BaseException as error:
-            stored.set_exception(error)
+        store_trial(self.store, job, write)
+
+    def _store_results(self, remote: Any) -> list[str]:
+        said, made = remote.result()
+        # The cluster would otherwise hold these files for as long as the future lives.
+        remote.release()
+        for key, files in made.items():
+            self.store.make(key, partial(_write_received, files))
+        return said
 
 
-def _is_inside(name: str) -> bool:
-    return not name.startswith("~") and not Path(name).anchor and ".." not in Path(name).parts
+def _write_received(files: Files, result: Path) -> None:
+    write_files(result, files)
+    # A worker has no checkout.
+    if "git_commit" in (provenance := read_if_whole(result / PROVENANCE)):
+        write_json(result / PROVENANCE, provenance | {"git_commit": git_commit()})
+
+
+@contextmanager
+def _quietly_large() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        yield
+
+
+def _allow_children() -> None:
+    """Dask marks its workers as daemons, which may start no process. Ours end with their parent."""
+    multiprocessing.current_process().daemon = False
+
+
+def _run_parcel(parcel: bytes, data: bytes | Path, threads: int | None) -> Any:
+    _allow_children()
+    with ONE_TRIAL_AT_A_TIME:
+        return pickle.loads(parcel).run(data, Path(get_worker().local_directory), threads)
 
 
 def _train(
@@ -149,9 +200,7 @@ def _train(
         data = _data_file(job, shipped, work)
         train = partial(train_reporting, result, work, job, data, device, threads)
         if job.origin:
-            # Dask marks its workers as daemons, which Python lets start no process. Ours end
-            # with their parent.
-            multiprocessing.current_process().daemon = False
+            _allow_children()
             folder = _folder_with_code(job, data, device, work / "project", *code)
             train = partial(isolated, _run_in, folder, train, preload=FOR_TRAINING)
         with ThreadPoolExecutor(1) as waiter:
@@ -163,9 +212,8 @@ def _train(
 
     with ONE_TRIAL_AT_A_TIME:
         made = store.make(fingerprint, write)
-    files = {file.name: file.read_bytes() for file in made.iterdir()}
+    files = read_files(made)
     remove(made)
-    del files[MANIFEST]
     return files
 
 
@@ -186,8 +234,7 @@ def _folder_with_code(
 ) -> Path:
     """Return a folder where the user's code makes the network that it makes for the driver."""
     copy.mkdir(exist_ok=True)
-    for name, content in files.items():
-        write_file(copy / name, content)
+    write_files(copy, files)
     # A file that was opened outside Python was not seen, and a shared disk may have it.
     for folder in filter(Path.is_dir, [copy, project]):
         tried = rehearsed(folder, job.settings, data, device)

@@ -26,6 +26,8 @@ from layerscope.files import (
 )
 from layerscope.options import CAPTURE, Options
 from layerscope.pipeline import models
+from layerscope.pipeline.delegating import delegate
+from layerscope.pipeline.errands import Errand
 from layerscope.pipeline.fingerprints import version_key
 from layerscope.pipeline.isolation import isolated, library_of
 from layerscope.pipeline.origins import Origin, as_users_errors, changed_files, check_unchanged
@@ -50,7 +52,7 @@ def store_features(params: Params) -> None:
             or (_is_forced() and isolated(models.can_build, model.model, model.weights))
         ):
             store.forget(trial.fingerprint)
-    work = {trial.fingerprint: partial(_of_model, trial, params) for trial in own.values()}
+    work = {trial.fingerprint: _model_errand(trial, params) for trial in own.values()}
     trained, snapshots = read_trials(*TRAINING_STAGES), read_index("sweep").get("epochs", {})
     of_trial = {trial.fingerprint: trial.fingerprint for trial in own.values()}
     of_epoch: dict[str, dict[str, str]] = defaultdict(dict)
@@ -63,7 +65,7 @@ def store_features(params: Params) -> None:
         key = digest(stored, read_outcome(trial)["weights"], version, *chosen)
         if (found := store.find(key)) and (found / OUTCOME).exists():
             store.forget(key)  # Only a failure leaves an outcome here.
-        work[key] = partial(_of_network, trial, stored, options, is_sample)
+        work[key] = _network_errand(key, trial, stored, options, is_sample)
         return key
 
     for trial in (trial for trial in trained if read_outcome(trial).get("weights")):
@@ -77,10 +79,11 @@ def store_features(params: Params) -> None:
         )
         for epoch, stored in snapshots.get(trial.fingerprint, {}).items():
             of_epoch[trial.fingerprint][epoch] = planned(trial, stored, for_epochs(options), True)
+    delegate("Extracting features", store, work.values(), params)
     missing = [key for key in work if not store.find(key)]
     with progress("Extracting features", len(missing)) as advance:
         for key in missing:
-            store.make(key, work[key])
+            store.make(key, work[key].write)
             advance(1)
     index = as_index(
         list(own.values()), of_trial=of_trial, of_epoch=of_epoch, origins=models.model_origins()
@@ -113,17 +116,29 @@ def _is_forced() -> bool:
     return False
 
 
-def _of_network(trial: Trial, stored: str, options: Options, is_sample: bool, result: Path) -> None:
+def _network_errand(
+    key: str, trial: Trial, stored: str, options: Options, is_sample: bool
+) -> Errand:
+    code: Origin = {"read": read_outcome(trial).get("read", {})}
+    write = partial(_of_network, trial, code, stored, options, is_sample)
+    data, preload = read_prepared()[trial.data], library_of(trial.params.get("model", ""))
+    weights = [(trial.stage, stored)]
+    return Errand(trial.name, "features", key, write, data, weights, list(code["read"]), preload)
+
+
+def _of_network(
+    trial: Trial, code: Origin, stored: str, options: Options, is_sample: bool, result: Path
+) -> None:
     weights = Store.of(trial.stage).folder(stored, afresh=True) / WEIGHTS
     if trial.study != CUSTOM:
         return _capture_ours(trial, weights, options, is_sample, result)
-    check_unchanged(read_outcome(trial))
+    check_unchanged(code)
     try:
         preload = library_of(trial.params["model"])
         isolated(_capture_users, trial, weights, options, is_sample, result, preload=preload)
     except LayerscopeError as error:
         write_failure(result, str(error))
-    return check_unchanged(read_outcome(trial))
+    return check_unchanged(code)
 
 
 def _capture(trial: Trial, weights: Path, options: Options, is_sample: bool, result: Path) -> None:
@@ -160,11 +175,18 @@ def _capture_users(*arguments: Any) -> None:
         _capture(*arguments)
 
 
-def _of_model(trial: Trial, params: Params, result: Path) -> None:
+def _model_errand(trial: Trial, params: Params) -> Errand:
     name = models.model_name(trial)
-    given = params.models[name].model, models.model_origins()[name]
+    spec, origin = params.models[name].model, models.model_origins()[name]
+    write = partial(_of_model, trial, spec, origin, params.options(OWN_MODEL, name))
+    files = list(filter(None, [*origin.get("read", ()), origin.get("file")]))
+    data = read_prepared()[trial.data]
+    return Errand(trial.name, "features", trial.fingerprint, write, data, files=files)
+
+
+def _of_model(trial: Trial, spec: str, origin: Origin, options: Options, result: Path) -> None:
     try:
-        isolated(_extract, trial, *given, params.options(OWN_MODEL, name), result)
+        isolated(_extract, trial, spec, origin, options, result)
     except ModelError as error:
         say(f"{trial.name}: {error}")
         write_failure(result, str(error))

@@ -26,6 +26,7 @@ FOR_TRAINING = (
 
 
 LIBRARIES = {"hf": "transformers.modeling_utils", "timm": "timm", "torchvision": "torchvision"}
+_is_isolated = threading.Event()
 
 
 def library_of(model: str) -> list[str]:
@@ -41,6 +42,9 @@ def isolated(
     function: Callable[..., Result], *arguments: Any, preload: Sequence[str] = ()
 ) -> Result:
     """`preload` names modules to import once for all such processes. Only its first use counts."""
+    # Such a process does one piece of work, and a server of its own would import torch again.
+    if _is_isolated.is_set():
+        return function(*arguments)
     # The server imports torch once for all models. Only on Linux is it safe to fork after that.
     context = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
     context.set_forkserver_preload([*PRELOADED, *preload])
@@ -60,6 +64,7 @@ def isolated(
 
 def _start(variables: dict[str, str]) -> None:
     follow_parent()
+    _is_isolated.set()
     # The user's code may leave large tensors in cycles, so it gets Python's usual collector.
     gc.freeze()
     gc.set_threshold(700)

@@ -84,8 +84,8 @@ def _try_model(folder: Path, spec: str, weights: str | None, data: Path, options
     return Tried(origin, failure, lacks_something(failure))
 
 
-def probe_origins(params: Params) -> dict[str, str]:
-    """Return the hash of the code of each probe of the user's."""
+def probe_origins(params: Params) -> dict[str, Origin]:
+    """Return the hashes of the code of each probe of the user's."""
     lists = [params.options(study).probes for study in params.studies]
     lists += [params.options(OWN_MODEL, name).probes for name in params.models]
     lists += [params.options(s.study, name).probes for name, s in params.sweeps_of("sweep").items()]
@@ -93,7 +93,7 @@ def probe_origins(params: Params) -> dict[str, str]:
     return {spec: isolated(_try_probe, spec) for spec in specs}
 
 
-def _try_probe(spec: str) -> str:
+def _try_probe(spec: str) -> Origin:
     """It runs on noise, to show what it imports and reads as it measures."""
     options = Options(probes=[spec], device="cpu")
     noise = np.random.default_rng(0).normal(size=(2, 100, 8))
@@ -103,7 +103,7 @@ def _try_probe(spec: str) -> str:
         # That a probe fails on noise says nothing about real features.
         with suppress(Exception):
             run_probes(Features({"a": noise[0], "b": noise[1]}, np.arange(100) % 2), options)
-    return digest(hashes_of(files))
+    return hashes_of(files)
 
 
 @as_users_errors()

@@ -15,7 +15,7 @@ from layerscope.console import say
 from layerscope.errors import LayerscopeError, ModelError
 from layerscope.files import atomic, digest
 from layerscope.pipeline.fingerprints import content_digest
-from layerscope.pipeline.paths import root, users_path
+from layerscope.pipeline.paths import root, users_file, users_path
 from layerscope.pipeline.watching import is_users
 
 Origin = dict[str, Any]
@@ -129,7 +129,7 @@ def changed_files(origin: Origin) -> list[str]:
     """Return the files that are not as the model read them. Only code has to be here."""
 
     def differs(name: str, known: str) -> bool:
-        file = Path(name) if Path(name).exists() else users_path(name)
+        file = users_file(name)
         return users_digest(file) != known if file.is_file() else name.endswith(".py")
 
     return [name for name, known in origin.get("read", {}).items() if differs(name, known)]

@@ -9,6 +9,7 @@ RESULTS = Path("results")
 STAMPS = RESULTS / "stamps"
 TRACKED = RESULTS / "tracked.json"
 REPORTS = Path("reports")
+STORE = Path(".layerscope/store")
 INDEX = "index.json"
 
 
@@ -18,9 +19,18 @@ def root() -> Path:
 
 
 def state() -> Path:
-    return root() / ".layerscope"
+    return root() / STORE.parent
 
 
 def users_path(text: str) -> Path:
     """A temporary copy lacks the files that git ignores, so paths start at the real project."""
     return root() / os.path.expanduser(text)  # noqa: PTH111 (Path's own raises on an unknown user)
+
+
+def users_file(name: str) -> Path:
+    """A temporary copy's own file comes before the real project's."""
+    return Path(name) if Path(name).exists() else users_path(name)
+
+
+def is_inside(name: str) -> bool:
+    return not name.startswith("~") and not Path(name).anchor and ".." not in Path(name).parts

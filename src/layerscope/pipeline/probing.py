@@ -29,6 +29,8 @@ from layerscope.files import (
 )
 from layerscope.history import EPOCHS, HISTORY_COLUMNS
 from layerscope.options import Options
+from layerscope.pipeline.delegating import delegate
+from layerscope.pipeline.errands import Errand
 from layerscope.pipeline.features import analysed, for_epochs
 from layerscope.pipeline.fingerprints import version_key
 from layerscope.pipeline.origins import as_users_errors
@@ -50,7 +52,8 @@ PART = "part.safetensors"
 
 def probe_features(params: Params) -> None:
     store, index = Store.of("probes"), read_index("features")
-    prepared, own_probes = read_prepared(), read_stamp("probes").get("probes", {})
+    prepared, stamp = read_prepared(), read_stamp("probes")
+    own_probes = stamp.get("probes", {})
     jobs: dict[str, ProbeJob] = {}
     for trial in read_trials(*TRIAL_STAGES):
         options = params.options_for(trial)
@@ -69,9 +72,13 @@ def probe_features(params: Params) -> None:
             )
             jobs[trial.fingerprint] = plain if is_old else job
     for job in jobs.values():
-        job.run(store)
-    every = [each for job in jobs.values() for each in (job, *job.epochs.values())]
-    parts = [key for job in every for keys in job.parts.values() for key in keys]
+        if (found := store.find(job.fingerprint)) and (found / FAILURE).exists():
+            store.forget(job.fingerprint)
+    errands = [job.errand(stamp.get("files", {})) for job in jobs.values()]
+    delegate("Probing", store, errands, params)
+    for errand in errands:
+        store.make(errand.key, errand.write)
+    parts = [key for job in jobs.values() for key in job.every_part()]
     of_trial = {fingerprint: job.fingerprint for fingerprint, job in jobs.items()}
     store.publish([*of_trial.values(), *filter(store.find, parts)], {"of_trial": of_trial})
 
@@ -112,12 +119,22 @@ class ProbeJob:
         content = read_outcome(self.trial).get("features", self.features)
         return digest(content, chosen, version_key("probes", versions), more)
 
-    def run(self, store: Store) -> None:
-        if (found := store.find(self.fingerprint)) and (found / FAILURE).exists():
-            store.forget(self.fingerprint)
-        store.make(self.fingerprint, partial(self._probe, store))
+    def every_part(self) -> list[str]:
+        every = (self, *self.epochs.values())
+        return [key for job in every for keys in job.parts.values() for key in keys]
 
-    def _profile(self, store: Store, origins: dict[str, Any], when: str = "") -> Profile:
+    def errand(self, files_of_probe: dict[str, list[str]]) -> Errand:
+        """The keys are cached and travel with the job, so a worker needs no trial's files."""
+        results = [("features", job.features) for job in (self, *self.epochs.values())]
+        results += [("probes", key) for key in self.every_part()]
+        files = [file for name in self.names for file in files_of_probe.get(name, ())]
+        data = read_prepared()[self.trial.data]
+        return Errand(
+            self.trial.name, "probes", self.fingerprint, self._probe, data, results, files
+        )
+
+    def _profile(self, origins: dict[str, Any], when: str = "") -> Profile:
+        store = Store.of("probes")
         stored = Store.of("features").folder(self.features, afresh=True)
         if not (stored / FEATURES).exists():
             raise LayerscopeError(read_json(stored / OUTCOME)["reason"])
@@ -136,12 +153,12 @@ class ProbeJob:
                 store.make(keys[at], partial(_write_part, found))
         return profile
 
-    def _probe(self, store: Store, result: Path) -> None:
+    def _probe(self, result: Path) -> None:
         splits = analysed(self.trial, self.options).splits
         try:
-            profile = self._profile(store, {name: split.origin() for name, split in splits.items()})
+            profile = self._profile({name: split.origin() for name, split in splits.items()})
             tables = [
-                job._profile(store, {}, f" at epoch {epoch}").table.assign(step=epoch)
+                job._profile({}, f" at epoch {epoch}").table.assign(step=epoch)
                 for epoch, job in self.epochs.items()
             ]
         except LayerscopeError as error:

@@ -14,14 +14,12 @@ from layerscope.pipeline.plan import Job
 from layerscope.pipeline.schema import Params
 from layerscope.pipeline.snapshots import replay_of, wanted_epochs
 from layerscope.pipeline.store import Store
-from layerscope.pipeline.workers import LocalWorkers, Workers
+from layerscope.pipeline.workers import POLL_SECONDS, Workers, open_workers
 from layerscope.runs import Trial
 
 if TYPE_CHECKING:
     from layerscope.tracking.optuna_view import OptunaPlan
     from layerscope.tracking.views import LiveViews
-
-POLL_SECONDS = 1.0
 
 
 class Runner:
@@ -33,11 +31,7 @@ class Runner:
 
     @cached_property
     def workers(self) -> Workers:
-        if not self.params.sweep.scheduler:
-            return LocalWorkers(self.store, self.params.sweep, self.params.device)
-        from layerscope.pipeline.cluster import ClusterWorkers
-
-        return ClusterWorkers(self.store, self.params.sweep, self.params.device)
+        return open_workers(self.store, self.params.sweep, self.params.device)
 
     @cached_property
     def live(self) -> "LiveViews":

@@ -27,7 +27,7 @@ from layerscope.pipeline.manifests import (
     remove_result,
     write_manifest,
 )
-from layerscope.pipeline.paths import INDEX, RESULTS, state
+from layerscope.pipeline.paths import INDEX, RESULTS, STORE, root
 
 # These are large and can be made again, so they move between the two places and are not copied.
 HELD_ONCE = (FEATURES, UNTRAINED)
@@ -40,7 +40,7 @@ class Store:
 
     @classmethod
     def of(cls, stage: str) -> Self:
-        return cls(state() / "store" / stage, (RESULTS / stage).resolve())
+        return cls(root() / STORE / stage, (RESULTS / stage).resolve())
 
     def find(self, fingerprint: str, afresh: bool = False) -> Path | None:
         """Return a folder with the whole result, mended from good copies if it has to be."""
@@ -97,10 +97,10 @@ class Store:
         wanted = set(fingerprints)
         for fingerprint in set(self._published()) - wanted:
             if is_whole(self.output / fingerprint):
-                _mirror(self.output / fingerprint, self.kept / fingerprint)
+                mirror(self.output / fingerprint, self.kept / fingerprint)
             remove_result(self.output / fingerprint)
         for fingerprint in wanted:
-            _mirror(self.folder(fingerprint), self.output / fingerprint)
+            mirror(self.folder(fingerprint), self.output / fingerprint)
             for name in HELD_ONCE:
                 (self.kept / fingerprint / name).unlink(missing_ok=True)
         for interrupted in list(self.output.rglob(f".*{PARTIAL_SUFFIX}")):
@@ -117,7 +117,7 @@ def _copy(source: Path, target: Path) -> None:
         shutil.copyfile(source, partial)
 
 
-def _mirror(source: Path, target: Path) -> None:
+def mirror(source: Path, target: Path) -> None:
     if source == target:
         return
     for name, expected in read_manifest(source).items():

@@ -33,7 +33,6 @@ def train_into(
     device: str,
     threads: int | None,
     report: OnProgress,
-    worker: int | None = None,
 ) -> None:
     """Train, resuming from the checkpoints in `work`, and write the trial's files to `result`."""
     tune_for_training()
@@ -48,7 +47,7 @@ def train_into(
     check_unchanged(job.origin)
     try:
         # Even starting CUDA fails on a card that other workers have filled.
-        if (target := torch_device(device, worker)).type == "cuda":
+        if (target := torch_device(device)).type == "cuda":
             torch.cuda.set_device(target)
             torch.cuda.reset_peak_memory_stats()
         place = Workplace(target, work, _now_and_then(report), job.rivals, on_epoch)

@@ -1,5 +1,6 @@
 """Refuse bad input before any work, and note what each stage depends on."""
 
+from layerscope.files import digest
 from layerscope.numerics.backend import select_backend
 from layerscope.options import CAPTURE, PROBING
 from layerscope.pipeline.models import model_origin, probe_origins
@@ -33,12 +34,17 @@ def main(params: Params) -> None:
     options |= {f"sweeps.{name}": params.options(CUSTOM, name) for name in own_sweeps(params)}
     captured = {name: each.chosen(CAPTURE) for name, each in options.items()}
     probed = {name: each.chosen(PROBING) for name, each in options.items()}
+    own_probes = probe_origins(params)
     write_stamps(
         {
             "data": {"sets": sets},
             "sweep": swept,
             "features": {"models": models, "options": captured},
-            "probes": {"probes": probe_origins(params), "options": probed},
+            "probes": {
+                "probes": {spec: digest(origin) for spec, origin in own_probes.items()},
+                "files": {spec: list(origin["read"]) for spec, origin in own_probes.items()},
+                "options": probed,
+            },
         }
     )
 
