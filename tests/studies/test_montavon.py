@@ -17,13 +17,14 @@ from layerscope.training.outcome import Workplace
 DIGIT = [1, 28, 28]
 
 
-def train(work, network, training, rates=(0.03,), epochs=1, pretraining=1):
+def train(work, network, training, rates=(0.03,), epochs=1, pretraining=1, decays=(5e-4,)):
     settings = MontavonSettings(
         network=network,
         training=training,
         epochs=epochs,
         batch_size=32,
         learning_rates=list(rates),
+        weight_decays=list(decays),
         pretraining_epochs=pretraining,
     )
     digits = load_built_in("mnist5k", None, work)
@@ -82,6 +83,11 @@ def test_the_selection_split_chooses_the_rate_and_a_diverged_one_is_passed_over(
     assert outcome.scores["chosen_rate"] == 0.03
     assert outcome.scores["test_accuracy"] > 0.8
     assert outcome.curves["validation_accuracy"] == outcome.curves["rate_3/validation_accuracy"]
+
+
+def test_the_selection_split_chooses_the_weight_decay(tmp_path):
+    scores = train(tmp_path, "mlp", "target", decays=(5, 0)).scores
+    assert (scores["chosen_rate"], scores["chosen_weight_decay"]) == (0.03, 0)
 
 
 def test_pretraining_lowers_each_reconstruction_error(tmp_path):

@@ -50,6 +50,14 @@ def test_signed_sqrt_jumps_at_zero_and_has_a_finite_gradient():
     assert torch.autograd.grad(signed_sqrt(x).sum(), x)[0].isfinite().all()
 
 
+def test_softening_changes_the_slope_and_no_value():
+    x = torch.tensor([-3.9, -1e-9, 0, 0.15, 8.9], requires_grad=True)
+    softened = signed_sqrt(x, 0.1)
+    assert torch.equal(softened, signed_sqrt(x))
+    slopes = torch.autograd.grad(softened.sum(), x)[0]
+    assert slopes.tolist() == pytest.approx([1 / 4, 2.5**0.5, 2.5**0.5, 1, 1 / 6])
+
+
 def test_the_network_equals_one_built_from_torchs_modules():
     torch.manual_seed(0)
     ours, theirs = plain_network(3, 10, 6, 4), textbook_network(6, 4, 0.0)

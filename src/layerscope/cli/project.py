@@ -7,7 +7,7 @@ import typer
 
 from layerscope.console import say
 
-PRESET_HELP = "quick, cpu, gpu or paper."
+PRESET_HELP = "quick, cpu, claims, gpu or paper."
 
 
 def init(

@@ -26,6 +26,7 @@ TEMPLATE_FILES = {
 PRESETS = {
     "quick": "roughly 5 minutes on 2 cores",
     "cpu": "roughly two hours on 2 cores",
+    "claims": "a GPU",
     "gpu": "a large GPU",
     "paper": "several GPUs, and roughly 120,000 steps for each of Oyallon's networks",
 }

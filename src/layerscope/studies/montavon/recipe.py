@@ -27,8 +27,8 @@ from layerscope.training.weights import build_network
 RECEPTIVE_FIELDS = 9
 
 
-def montavon_recipe(network: nn.Module, rate: float) -> Recipe:
-    optimiser = SGD(network.parameters(), rate, momentum=0.9, weight_decay=5e-4, fused=True)
+def montavon_recipe(network: nn.Module, rate: float, decay: float) -> Recipe:
+    optimiser = SGD(network.parameters(), rate, momentum=0.9, weight_decay=decay, fused=True)
     return Recipe([optimiser], linear_decay)
 
 
@@ -48,7 +48,7 @@ def train_montavon(settings: MontavonSettings, images: ImageSet, place: Workplac
     if settings.network == "pmlp":
         outcome.curves = _pretrain(network, train, settings)
     if settings.training != "none":
-        outcome = _best_rate(outcome, _task(settings, train, select), settings, place)
+        outcome = _best_of(outcome, _task(settings, train, select), settings, place)
     if outcome.network is not None:
         test = OnDevice.on(device, images.test_images, images.test_labels)
         outcome.scores |= {
@@ -108,17 +108,17 @@ def _pretrain(network: nn.Module, train: OnDevice, settings: MontavonSettings) -
     return curves
 
 
-def _best_rate(start: Outcome, task: Task, settings: MontavonSettings, place: Workplace) -> Outcome:
-    """Train from `start` at each rate, and keep the best network on the selection split."""
+def _best_of(start: Outcome, task: Task, settings: MontavonSettings, place: Workplace) -> Outcome:
+    """Train from `start` with each candidate, and keep the best network on the selection split."""
     curves = dict(start.curves)
     candidates: list[tuple[Outcome, Curves]] = []
-    for index, rate in enumerate(settings.learning_rates):
+    for index, (rate, decay) in enumerate(settings.candidates):
         network = cast(nn.Sequential, deepcopy(start.network))
-        recipe = montavon_recipe(network, rate)
+        recipe = montavon_recipe(network, rate, decay)
 
         def on_step(progress: Progress, index: int = index) -> None:
             place.on_progress(
-                (index + progress.steps / task.steps) / len(settings.learning_rates), curves
+                (index + progress.steps / task.steps) / len(settings.candidates), curves
             )
 
         try:
@@ -130,7 +130,11 @@ def _best_rate(start: Outcome, task: Task, settings: MontavonSettings, place: Wo
         candidate = replace(
             start,
             network=network,
-            scores={"validation_accuracy": own["validation_accuracy"][-1], "chosen_rate": rate},
+            scores={
+                "validation_accuracy": own["validation_accuracy"][-1],
+                "chosen_rate": rate,
+                "chosen_weight_decay": decay,
+            },
             images_per_second=progress.images / progress.seconds,
             bfloat16=uses_bfloat16(recipe, next(network.parameters()).device),
         )

@@ -10,9 +10,19 @@ from layerscope.reports.sections import Section
 from layerscope.runs import Run
 from layerscope.studies.base import Study
 from layerscope.studies.montavon.partition import partition
-from layerscope.studies.settings import Count, Listed, Rate, Settings, Sized, in_epochs
+from layerscope.studies.settings import (
+    Count,
+    Listed,
+    Number,
+    Rate,
+    Settings,
+    Sized,
+    added,
+    in_epochs,
+)
 
 SMALLEST_SIDE, FEWEST_ROWS = 12, 96
+Decay = Annotated[Number, Field(ge=0)]
 Network = Literal["mlp", "pmlp", "cnn"]
 Training = Literal["none", "alternate", "target"]
 
@@ -20,8 +30,9 @@ Training = Literal["none", "alternate", "target"]
 class _Shared(Settings):
     epochs: Count = 10
     batch_size: Count = 64
-    # The selection split chooses one.
+    # The selection split chooses one rate and one weight decay.
     learning_rates: Annotated[list[Rate], Listed, Field(min_length=1)] = [0.03, 0.1]
+    weight_decays: Annotated[list[Decay], Listed, Field(min_length=1)] = added([5e-4])
     pretraining_epochs: Count = 5
 
 
@@ -47,6 +58,11 @@ class MontavonSettings(_Shared):
     network: Network = "mlp"
     training: Training = "target"
 
+    @property
+    def candidates(self) -> list[tuple[float, float]]:
+        """The rates and weight decays that are tried, in their order."""
+        return [(rate, decay) for decay in self.weight_decays for rate in self.learning_rates]
+
     def on(self, data: Sized) -> Self:
         _, height, width = data.shape
         needs = {
@@ -63,9 +79,10 @@ class MontavonSettings(_Shared):
     def hashed(self, data: Sized) -> dict[str, Any]:
         """What a network does not use counts as zero, so that changing it retrains nothing."""
         unused: dict[str, Any] = {} if self.network == "pmlp" else {"pretraining_epochs": 0}
-        if self.training == "none":
-            unused |= {"epochs": 0, "batch_size": 0, "learning_rates": []}
-        return self.without_unused() | unused
+        if self.training != "none":
+            return self.without_unused() | unused
+        unused |= {"epochs": 0, "batch_size": 0, "learning_rates": []}
+        return self.without_unused("weight_decays") | unused
 
     def logged(self) -> dict[str, Any]:
         return super().logged() | {"budget": in_epochs(self.epochs)}
@@ -77,7 +94,7 @@ class MontavonSettings(_Shared):
         return f"network {self.network}", "recipe montavon"
 
     def work(self) -> float:
-        epochs = 0 if self.training == "none" else self.epochs * len(self.learning_rates)
+        epochs = 0 if self.training == "none" else self.epochs * len(self.candidates)
         return 1 + epochs + (self.pretraining_epochs if self.network == "pmlp" else 0)
 
     def is_validated(self) -> bool:

@@ -10,7 +10,11 @@ from layerscope.activations import partial_relu
 from layerscope.studies.oyallon.fused import normalise_rectify_drop
 
 
-def signed_sqrt(x: Tensor) -> Tensor:
+def signed_sqrt(x: Tensor, softening: float = 0.0) -> Tensor:
+    """`softening` changes only the backward slope, which becomes 1 / (2√(|x| + softening))."""
+    if softening and x.requires_grad:
+        fixed = x.detach()
+        return signed_sqrt(fixed) + (x - fixed) * (0.5 * (fixed.abs() + softening).rsqrt())
     # The 1e-5 keeps the gradient finite at zero.
     return x.sign() * ((x.abs() + 1e-5).sqrt() + 0.1)
 
@@ -23,6 +27,7 @@ class Block(nn.Module):
     ) -> None:
         super().__init__()
         self.k, self.nonlinearity, self.dropout = k, nonlinearity, dropout
+        self.softening = 0.0  # It belongs to the recipe, so the network's file does not hold it.
         self.conv = nn.Conv2d(inputs, width, 3, stride, padding=1, bias=False)
         self.norm = nn.BatchNorm2d(width, eps=1e-3, affine=False)
         nn.init.normal_(self.conv.weight, std=math.sqrt(8 / (9 * width)))
@@ -35,7 +40,11 @@ class Block(nn.Module):
 
     def after_convolution(self, x: Tensor) -> Tensor:
         x = self.norm(x)
-        x = partial_relu(x, self.k) if self.nonlinearity == "relu" else signed_sqrt(x)
+        x = (
+            partial_relu(x, self.k)
+            if self.nonlinearity == "relu"
+            else signed_sqrt(x, self.softening)
+        )
         return nn.functional.dropout(x, self.dropout, self.training)
 
 

@@ -9,7 +9,7 @@ from torch.optim import SGD
 
 from layerscope.datasets.image_set import ImageSet
 from layerscope.splits import stratified_split
-from layerscope.studies.oyallon.network import plain_network
+from layerscope.studies.oyallon.network import Block, plain_network
 from layerscope.studies.oyallon.study import PlainSettings
 from layerscope.training.batches import Examples, OnDevice
 from layerscope.training.loop import Task, seed_torch
@@ -70,6 +70,9 @@ def prepare(
     )
     seed_torch(settings.seed, 0)
     network = build_network(plain_network, blueprint_of(settings, images)).to(device)
+    for block in network:
+        if isinstance(block, Block):
+            block.softening = settings.softening
     for name, value in zip(("mean", "deviation"), train.channel_statistics(), strict=True):
         network.get_buffer(f"standardise.{name}").copy_(value.view(-1, 1, 1))
     mirrored_first = torch.rand(len(train), device=device) < 0.5

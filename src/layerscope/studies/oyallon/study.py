@@ -14,6 +14,8 @@ from layerscope.studies.settings import Count, Number, Rate, Settings, Sized, in
 
 PAPER_STEPS, PAPER_RATE = 120_000, 0.25
 FAST_EPOCHS = 16
+# The exact slope of `signed_sqrt` is 158 at zero, so a few values would swamp each gradient.
+FAST_SOFTENING = 0.1
 
 
 def _whole_groups(depth: int) -> int:
@@ -49,6 +51,10 @@ class PlainSettings(Settings):
         """How many channels are non-linear."""
         return rectified_channels(self.width, self.degree if self.nonlinearity == "relu" else 1)
 
+    @property
+    def softening(self) -> float:
+        return FAST_SOFTENING if (self.recipe, self.nonlinearity) == ("fast", "signed_sqrt") else 0
+
     def validation_rows(self, train_rows: int) -> int:
         return math.ceil(train_rows * self.validation - 1e-9)
 
@@ -70,7 +76,8 @@ class PlainSettings(Settings):
             "validation_rows": self.validation_rows(data.train_rows),
             "rivals": [],
         }
-        return self.without_unused("epochs", "validation", "degree") | exact
+        softened = {"softening": self.softening} if self.softening else {}
+        return self.without_unused("epochs", "validation", "degree") | exact | softened
 
     def logged(self) -> dict[str, Any]:
         budget = in_epochs(self.epochs) if self.epochs else f"{self.steps:,} steps"

@@ -30,6 +30,7 @@ montavon:
   data: mnist
   epochs: 20
   learning_rates: [0.01, 0.03, 0.1]
+  weight_decays: [0, 5e-4]
   pretraining_epochs: 10
 
 probes:

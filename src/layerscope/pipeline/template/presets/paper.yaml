@@ -24,11 +24,12 @@ sweeps:
     cells:
       - {width: 32, degree: 0.1, depth: 25}  # the paper does not give its deeper networks' sizes
 
-# The paper gives the splits and no optimiser settings. The selection split chooses the rate.
+# The paper gives the splits and no optimiser settings. The selection split chooses them.
 montavon:
   data: mnist
   epochs: 50
   learning_rates: [0.003, 0.01, 0.03, 0.1]
+  weight_decays: [0, 5e-4]
   pretraining_epochs: 30
 
 probes:
