@@ -23,13 +23,17 @@ def _option(default: Any, written: Any, *steps: str, help: str, least: int | Non
 @dataclass(frozen=True)
 class Options:
     layers: Sequence[str] | None = _option(
-        None, list, CAPTURE, help="Module names or globs, such as blocks.*. Default: the blocks."
+        None,
+        list,
+        CAPTURE,
+        help="The modules to probe, as names or globs like blocks.*. Default: one for each block.",
     )
     pool: str | Callable[[Any], Any] = _option(
         "mean",
         str,
         CAPTURE,
-        help="mean over positions, flatten, cls or last for that token, or tokens for a row each.",
+        help="How an output becomes a row: mean averages its positions, flatten keeps them all, "
+        "cls and last take that token, and tokens makes a row of each.",
     )
     skip_tokens: int = _option(
         0, int, CAPTURE, least=0, help="How many leading class and register tokens to leave out."
@@ -69,7 +73,7 @@ class Options:
         False, bool, CAPTURE, help="Also probe the same model with untrained weights."
     )
     input_column: str | None = _option(
-        None, str, READING, help="The column that the model reads. Default: text, image or so."
+        None, str, READING, help="The column that the model reads. Default: found by its name."
     )
     label_column: Sequence[str] | str | None = _option(
         None, list, READING, help="The column or columns to predict. Default: label, or tags."
@@ -81,13 +85,17 @@ class Options:
         None, str, READING, help="The column that says train or test. Default: split."
     )
     probes: Sequence[Any] | str | None = _option(
-        None, list, PROBING, help="Names, or module:Class. Default: all but svm and kpca."
+        None,
+        list,
+        PROBING,
+        help="The probes to run, by name or as module:Class. Default: all but svm and kpca.",
     )
     task: str = _option(
         "auto",
         str,
         PROBING,
-        help="auto, classification or regression. 0/1 columns are multi-label.",
+        help="What the labels are: auto, classification or regression. Several columns of 0 and 1 "
+        "are multi-label.",
     )
     groups: Any = _option(
         None,
@@ -105,16 +113,37 @@ class Options:
         True, bool, PROBING, help="Draw a map of a sample of the rows at every layer."
     )
     linear_c: float | str = _option(
-        "auto", (float, str), PROBING, help="The linear probe's C, or auto."
+        "auto",
+        (float, str),
+        PROBING,
+        help="The linear probe's C, the inverse of its penalty. auto tunes it for each layer.",
     )
-    svm_c: float | str = _option(1.0, (float, str), PROBING, help="The SVM's C, or auto.")
+    svm_c: float | str = _option(
+        1.0, (float, str), PROBING, help="The SVM's C, its penalty on errors. auto tunes it once."
+    )
     max_rows: int | None = _option(
-        None, int, CAPTURE, PROBING, least=2, help="Use a seeded, stratified sample of each split."
+        None,
+        int,
+        CAPTURE,
+        PROBING,
+        least=2,
+        help="Use at most this many rows of each split, as a seeded, stratified sample.",
     )
     seed: int = _option(
-        0, int, CAPTURE, PROBING, least=0, help="For splits, samples, the baseline and transforms."
+        0,
+        int,
+        CAPTURE,
+        PROBING,
+        least=0,
+        help="The seed of the splits, samples, baseline and random transforms.",
     )
-    device: str = _option("auto", str, CAPTURE, PROBING, help="auto, cpu or cuda.")
+    device: str = _option(
+        "auto",
+        str,
+        CAPTURE,
+        PROBING,
+        help="Where to compute: auto, cpu, cuda, or a card such as cuda:1.",
+    )
     name: str | None = _option(
         None, str, CAPTURE, PROBING, help="What the report and MLflow call the profile."
     )

@@ -150,7 +150,10 @@ class Profile:
         return self.layers.index(layer)
 
     def curve(self, metric: str, x: float | None = None) -> pd.Series:
-        """Return one metric by layer, as in `profile.curve("linear_accuracy").plot()`."""
+        """Return one metric by layer, as in `profile.curve("linear_accuracy").plot()`.
+
+        Where a layer has a whole curve, such as `kpca_test_error`, `x` picks its point.
+        """
         return pd.Series(self.values(metric, x), pd.Index(self.layers, name="layer"), name="value")
 
     def values(self, metric: str | Metric, x: float | None = None) -> np.ndarray:

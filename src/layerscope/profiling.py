@@ -117,8 +117,9 @@ def compare(
     """Return the linear CKA of each layer of one model (rows) with each of another (columns).
 
     Both must hold the same samples in the same order. Given the (features, labels) pairs that
-    `extract` returns, the labels are checked for that.
-    Of `load_features`' result, the test rows count.
+    `extract` returns, the labels are checked for that. Given what `load_features` returns, its
+    test rows are compared. `device` is as for `probe`.
+
     The result is a DataFrame that a notebook shows as a heat map, and that can `save` one.
     """
     (a, labels_a), (b, labels_b) = _with_labels(features_a), _with_labels(features_b)

@@ -44,7 +44,8 @@ def read_trials(*stages: str, project: Path = Path()) -> list[Trial]:
 def load_network(name: str, project: str | Path = ".") -> nn.Module:
     """Return a trial's network in eval mode. A paper's takes (B, C, H, W) images scaled to 0…1.
 
-    Your own is built by your function, which is imported from the project.
+    `name` is the trial's, as the report shows it, and `project` is the folder of params.yaml. Your
+    own network is built by your function, which is imported from the project.
     """
     from layerscope.pipeline.origins import changed_files, forget_stale_imports
     from layerscope.studies import STUDIES
@@ -65,7 +66,10 @@ def load_network(name: str, project: str | Path = ".") -> nn.Module:
 
 
 def load_features(name: str, project: str | Path = ".") -> Features:
-    """Return a trial's features and labels, in the order of `probe_arrays`' arguments."""
+    """Return a trial's features and labels, in the order of `probe_arrays`' arguments.
+
+    `name` and `project` are as for `load_network`.
+    """
     from layerscope.feature_files import read_features
 
     trial = _named(name, Path(project), *TRIAL_STAGES)

@@ -152,7 +152,13 @@ def _matching_layers(training: Any, testing: Any) -> list[Any]:
 
 
 class Layer:
-    """One layer on the back end. What probes share is computed when the first of them asks."""
+    """What a probe gets of one layer. What probes share is computed when the first of them asks.
+
+    train: the training rows' features, as a NumPy or CuPy array. `test` has the test rows'.
+    train_labels: each training row's class number or values. `test_labels` has the test rows'.
+    backend: its `xp` is the arrays' module, and its `to_host` turns one into a NumPy array.
+    name: the layer's name. `position` counts the layers from 0.
+    """
 
     def __init__(self, data: ProbeInput, position: int, train_k: int = 0, test_k: int = 0) -> None:
         self.data, self.position, self.backend = data, position, data.backend

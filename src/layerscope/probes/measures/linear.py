@@ -39,7 +39,10 @@ SELECTIVITY = Metric(
 
 @dataclass(frozen=True)
 class Linear(Probe):
-    """`c` is the inverse of the penalty. "auto" picks it by cross-validation."""
+    """Logistic or ridge regression.
+
+    `c` is the inverse of the penalty. "auto" picks it by cross-validation.
+    """
 
     c: float | str = "auto"
 

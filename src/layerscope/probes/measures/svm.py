@@ -22,7 +22,10 @@ MAX_CLASSES = 5_000
 
 @dataclass(frozen=True)
 class Svm(Probe):
-    """`c` is the penalty on errors. "auto" picks it once, on held-out rows of the middle layer."""
+    """A support vector machine with a Gaussian kernel.
+
+    `c` is the penalty on errors. "auto" picks it once, on held-out rows of the middle layer.
+    """
 
     c: float | str = 1.0
 
