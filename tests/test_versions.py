@@ -20,6 +20,7 @@ from layerscope.datasets.sources import Source
 from layerscope.pipeline.models import CAPTURE_VERSION
 from layerscope.probes.choosing import BUILT_IN
 from layerscope.studies import STUDIES
+from layerscope.studies.oyallon.study import FAST_SOFTENING
 from layerscope.training.outcome import Workplace
 from tests.projects import stripes
 
@@ -74,6 +75,7 @@ PLAIN = {
     "degree": 0.75,
     "depth": 7,
 }
+SIGNED_SQRT = {"nonlinearity": "signed_sqrt"}
 MONTAVON = {"epochs": 2, "batch_size": 32, "learning_rates": 0.03, "pretraining_epochs": 1}
 CUSTOM = {"model": "tests.networks:linear", "epochs": 2, "batch_size": 16, "augment": True}
 # By study, and by what tells apart two cases of the same versions.
@@ -84,8 +86,9 @@ TRAININGS = [
     (
         "oyallon",
         ", signed_sqrt",
-        PLAIN | {"nonlinearity": "signed_sqrt", "steps": 1, "learning_rate": 1e-4},
+        PLAIN | SIGNED_SQRT | {"recipe": "paper", "steps": 1, "learning_rate": 1e-4},
     ),
+    ("oyallon", f", signed_sqrt softened by {FAST_SOFTENING}", PLAIN | SIGNED_SQRT | {"steps": 1}),
     ("montavon", "", MONTAVON),
     ("montavon", "", MONTAVON | {"network": "pmlp"}),
     ("montavon", "", MONTAVON | {"network": "cnn", "training": "alternate"}),

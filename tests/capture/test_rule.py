@@ -112,6 +112,20 @@ def test_padding_stays_only_in_the_rows_that_are_too_short_for_the_model():
     assert "Padding could not be cut" in captured.notes[0]
 
 
+@pytest.mark.parametrize(("least", "checked"), [(1, 20), (30, 90)])
+def test_batches_are_checked_on_the_shortest_rows_that_can_show_something(least, checked):
+    class Wide(Careless):
+        def forward(self, ids, attention_mask):
+            ids.unfold(1, least, 1)
+            return super().forward(ids)
+
+    model = Wide()
+    captured = capture(model, [padded(texts([90, 4, 20, 40, 40]))], layers="gru")
+    assert model.shapes[1:5] == [(1, checked)] * 2 + [(2, checked)] * 2
+    assert (2, 40) in model.shapes
+    assert not any("alone" in note for note in captured.notes)
+
+
 def test_a_row_of_nothing_but_padding_is_named():
     with pytest.raises(LayerscopeError, match="Row 1 is all padding"):
         capture(Careless(), [padded(texts([2, 0, 2]))])

@@ -45,14 +45,14 @@ def block_names(model: Any) -> list[str]:
 
 
 def _against_loop(
-    work: str, model: Any, data: Any, loop: Callable[[], Any], target: float
+    work: str, model: Any, data: Any, loop: Callable[[], Any], target: float, **options: Any
 ) -> list[Measurement]:
     def agree(ours: dict[str, np.ndarray], theirs: list[np.ndarray]) -> bool:
         pairs = zip(block_names(model), theirs, strict=True)
         return all(np.allclose(ours[name], rows, 0, 1e-4 * abs(rows).max()) for name, rows in pairs)
 
     def ours() -> dict[str, np.ndarray]:
-        return extract(model, data, device="cpu", verbose=False)[0]
+        return extract(model, data, device="cpu", verbose=False, **options)[0]
 
     say(f"Benchmark: {work}")
     return compare(f"extract: {work}", ours, [Contender("plain loop", loop)], agree, target)
@@ -79,7 +79,8 @@ def in_python(texts: Path | None) -> Iterator[Measurement]:
         ("paragraphs", long, 0.9),
     ):
         loop = partial(plain_loops.of_texts, model, tokenizer, given)
-        yield from _against_loop(f"distilgpt2, {len(given)} {kind}", model, given, loop, target)
+        work = f"distilgpt2, {len(given)} {kind}"
+        yield from _against_loop(work, model, given, loop, target, preprocess=processor)
     model, waves = load_model(WAV2VEC2).network, [torch.randn(16_000 + 1500 * n) for n in range(32)]
     data, loop = (
         padded([{"input_values": w, "attention_mask": w * 0 + 1} for w in waves]),

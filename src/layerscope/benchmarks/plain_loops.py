@@ -85,7 +85,8 @@ def main(spec: str, data: str, probes: str) -> None:
     from sklearn.preprocessing import StandardScaler
 
     classifiers = {
-        "linear": make_pipeline(StandardScaler(), LogisticRegression(max_iter=2000)),
+        # At its default tolerance it stops early on wide layers, and gives other numbers.
+        "linear": make_pipeline(StandardScaler(), LogisticRegression(tol=1e-5, max_iter=2000)),
         "knn": make_pipeline(StandardScaler(), KNeighborsClassifier(1)),
         "cosine_knn": KNeighborsClassifier(
             20, metric="cosine", weights=lambda distances: np.exp(-distances / 0.07)

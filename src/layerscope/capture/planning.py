@@ -1,11 +1,10 @@
 """The trial pass. It finds the fastest way to give each row the features that it gets alone."""
 
 import math
-from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import product
+from itertools import islice, product
 from typing import Any, Literal
 
 import numpy as np
@@ -27,6 +26,8 @@ from layerscope.errors import LayerscopeError
 from layerscope.options import Options
 
 TRIAL_ROWS = (3, 2)
+# Fewer positions than this show too little of how a model treats its batch.
+LEAST_TRIAL_LENGTH = 16
 # The most that one module's output should take. On a CPU, larger maps leave the cache, and the
 # allocator hands them back to the system after every use.
 CPU_BYTES, GPU_BYTES = 24e6, 512e6
@@ -122,8 +123,6 @@ def _planned(
     tokens = None
     if options.pool == "tokens":
         tokens = (pair or plan.rows(batch)).pooled.shape[1]
-        if pair:
-            pair = replace(pair, pooled=torch.ones_like(pair.pooled))
     calls, left_out = chosen_layers(found.root, options)
     plan.root, plan.poolers = found.root, make_poolers(calls, options, tokens)
     left_out[f"pool={options.pool!r} finds no such tokens in them"] = [
@@ -132,8 +131,17 @@ def _planned(
     plan.notes += [_left_out(layers, reason) for reason, layers in left_out.items() if layers]
     if pair and pair.form.is_divisible:
         plan.bytes_per_input = found.largest_bytes / TRIAL_ROWS[0] / _numbers(pair)
-        with plan.recorder() as recorder:
-            _choose_batching(plan, recorder, pair, found.uses_batch_statistics)
+        # The check takes six passes of a row, so short rows are tried first.
+        for each in (*_short_pair(plan, batch), pair):
+            if options.pool == "tokens":
+                each = replace(each, pooled=torch.ones_like(each.pooled))
+            with plan.recorder() as recorder:
+                if _batches_freely(plan, recorder, each):
+                    plan.batching = "together"
+                    break
+        else:
+            with plan.recorder() as recorder:
+                _choose_batching(plan, recorder, each, found.uses_batch_statistics)
     plan.cuts_padding &= plan.batching in ("together", "alone")
     return plan
 
@@ -155,7 +163,8 @@ def _traced(
         if cut and not (may_cut and rows.form.is_cuttable):
             continue
         with suppress(Exception):
-            pair = _two_rows(rows, cut)
+            # A short row may be too short for the model, or pass through fewer layers.
+            pair = _two_rows(rows.by_length()[-1] if cut else rows, cut)
             found = trace(model, partial(_run_copies, plan, pair), TRIAL_ROWS, options.output)
             calls = list(found.root.walk())
             is_turned = is_square and not time_first and any(map(runs_along_rows, calls))
@@ -170,11 +179,14 @@ def _run_copies(plan: Plan, pair: Rows, count: int) -> None:
     plan.run(pair.take([0, 1, 1][:count]).inputs)
 
 
-def _two_rows(rows: Rows, cut: bool) -> Rows:
+def _short_pair(plan: Plan, batch: Batch) -> list[Rows]:
+    shorter = plan.rows(batch).by_length()[:-1] if plan.cuts_padding else []
+    usable = (rows for rows in shorter if min(rows.lengths[0]) >= LEAST_TRIAL_LENGTH)
+    return [_two_rows(rows, cut=True) for rows in islice(usable, 1)]
+
+
+def _two_rows(group: Rows, cut: bool) -> Rows:
     """Return two different rows of one shape. A lone row is paired with a shifted copy."""
-    groups = rows.by_length() if cut else [rows]
-    # A short row may be too short for the model, or pass through fewer layers.
-    group = groups[-1]
     pair = group.take([0, len(group) - 1])
     pair = pair.unpadded() if cut else pair
     for leaf, axis in zip(pair.leaves, pair.form.row_axes, strict=True):
@@ -185,26 +197,31 @@ def _two_rows(rows: Rows, cut: bool) -> Rows:
     return pair
 
 
-def _choose_batching(plan: Plan, recorder: Recorder, pair: Rows, normalises: bool) -> None:
-    def features(*rows: int) -> Pooled | None:
-        """A model may fail on one row, or in another order of memory."""
-        with suppress(Exception):
-            return recorder.record(plan.run, pair.take(list(rows)))
-        return None
+def _features(plan: Plan, recorder: Recorder, pair: Rows, *rows: int) -> Pooled | None:
+    """A model may fail on one row, or in another order of memory."""
+    with suppress(Exception):
+        return recorder.record(plan.run, pair.take(list(rows)))
+    return None
 
-    def in_both_orders() -> Iterator[Pooled | None]:
-        yield features(0, 1)
-        yield _swapped(features(1, 0))
 
-    agree: Callable[[Any, Any], bool] = partial(_agree, recorder)
-    first, second = features(0), features(1)
-    alone = _stacked(first, second)
+def _batches_freely(plan: Plan, recorder: Recorder, pair: Rows) -> bool:
+    """Whether two rows get the same features alone, together and swapped. Keep any shortcuts."""
+    features, agree = partial(_features, plan, recorder, pair), partial(_agree, recorder)
+    if not (alone := _stacked(features(0), features(1))):
+        return False
     for shortcuts in (Shortcuts(plan.model, plan.device), None):
         plan.shortcuts = shortcuts
-        if alone and all(agree(together, alone) for together in in_both_orders()):
-            plan.batching = "together"
-            return
-    together, reordered = in_both_orders()
+        if agree(features(0, 1), alone) and agree(_swapped(features(1, 0)), alone):
+            return True
+    return False
+
+
+def _choose_batching(plan: Plan, recorder: Recorder, pair: Rows, normalises: bool) -> None:
+    """Find out why rows cannot share a batch, and do what suits that cause."""
+    features, agree = partial(_features, plan, recorder, pair), partial(_agree, recorder)
+    first, second = features(0), features(1)
+    alone = _stacked(first, second)
+    together, reordered = features(0, 1), _swapped(features(1, 0))
     # The user's own function may be what mixes the rows, and their batches will show that.
     if together is None or (callable(plan.options.pool) and not alone):
         plan.batching = "alone" if alone else "given"
