@@ -2,7 +2,7 @@
 UV := $(or $(shell command -v uv),.tools/bin/uv)
 RUN := $(UV) run --locked
 
-.PHONY: repro test lint lowest install
+.PHONY: repro test test-slow lint lowest install
 
 repro: | $(UV)
 	@test -e .git || $(RUN) dvc config --local core.no_scm true
@@ -13,7 +13,11 @@ repro: | $(UV)
 	@echo "UIs:     $(UV) run layerscope ui"
 
 test: | $(UV)
-	$(RUN) pytest -n 2 --dist worksteal
+	$(RUN) pytest -n 2 --dist worksteal -m "not (slow or servers)"
+
+# Kills, clusters, remotes, servers and the browser.
+test-slow: | $(UV)
+	$(RUN) pytest -n 2 --dist worksteal -m "slow or servers"
 
 lint: | $(UV)
 	$(RUN) ruff check .

@@ -25,6 +25,8 @@ from layerscope.training import loop
 from tests.networks import small
 from tests.projects import TRAINED
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_part_that_fails_dies_or_overruns_leaves_the_others_results(tmp_path, monkeypatch):
     # A new process would otherwise import the pipeline.

@@ -31,6 +31,7 @@ def test_missing_and_disagreeing_peers_are_shown_as_such():
     assert "MISSED" in wrong
 
 
+@pytest.mark.slow
 def test_installed_peers_agree_on_a_feature_file(tmp_path):
     write_features(tmp_path / "f.npz", synthetic_features(400, 100, 8, 3, layers=3))
     cases = ["neighbours", "svm", "contraction", "linear", "tuned", "oyallon", "default"]

@@ -37,8 +37,10 @@ def test_nothing_is_trained_or_probed_again(upgraded):
         old, new = (
             Project(f).json(f"results/{stage}/index.json") for f in (SAMPLE, upgraded.folder)
         )
+        # A setting that came later is listed with the value that the old release used.
+        later = {"weight_decays": [5e-4]} if stage == "train" else {}
         assert [(t["name"], t["group_key"], t["params"]) for t in new["trials"]] == [
-            (t["name"], t["group_key"], t["params"]) for t in old["trials"]
+            (t["name"], t["group_key"], t["params"] | later) for t in old["trials"]
         ]
         names = ([plan["name"] for plan in i.get("studies", {}).values()] for i in (new, old))
         assert next(names) == next(names)

@@ -25,6 +25,7 @@ def apply(diff, package):
         file.write_text(text.replace(old, new) if old else new)
 
 
+@pytest.mark.slow
 def test_a_variant_and_a_study_reach_the_report_and_retrain_nothing_else(project, tmp_path):
     package = shutil.copytree(Path(layerscope.__file__).parent, tmp_path / "edited/layerscope")
     for diff in re.findall(r"```diff\n(.*?)```", (DOCS / "architecture.md").read_text(), re.DOTALL):

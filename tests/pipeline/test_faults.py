@@ -17,6 +17,8 @@ from tests import networks
 from tests.projects import TO_TRACK, Project
 from tests.servers import HOST, free_port, kill_group, mlflow_server, postgres, running, wait_for
 
+pytestmark = pytest.mark.slow
+
 LONG = {"data": "stripes", "recipe": "paper", "epochs": 40, "batch_size": 16, "depth": 7}
 # The tests' Dask workers could see the project's folder, which those of a cluster cannot.
 ONLY_SENT = """

@@ -85,6 +85,7 @@ def test_a_new_cell_is_the_only_new_work(project, finished):
     project.check_views()
 
 
+@pytest.mark.slow
 def test_a_new_release_recomputes_only_what_has_a_new_version(project, finished, tmp_path):
     package = shutil.copytree(Path(layerscope.__file__).parent, tmp_path / "edited/layerscope")
     project.variables["PYTHONPATH"] = str(package.parent)
@@ -131,6 +132,7 @@ def test_changed_data_never_mix_with_old_trials_and_old_trials_are_kept(project,
     assert project.results("sweep") == finished.results("sweep")
 
 
+@pytest.mark.slow
 def test_a_download_without_git_gives_identical_results_with_two_workers(finished, tmp_path):
     other = Project.create(tmp_path / "other")
     shutil.rmtree(other.folder / ".git")

@@ -13,6 +13,8 @@ from layerscope.tracking.reading import fetch_runs
 from tests.projects import TRAINED, Project
 from tests.servers import HOST, free_port, mlflow_server, postgres, s3_bucket
 
+pytestmark = pytest.mark.slow
+
 PASSWORD = "s3cr3t-w0rd"
 
 

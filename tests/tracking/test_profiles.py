@@ -170,6 +170,7 @@ assert state() == before, state()[0].items() ^ before[0].items()
 """
 
 
+@pytest.mark.slow
 def test_two_first_calls_and_a_killed_one_leave_a_store_that_moves_and_no_other_trace(tmp_path):
     folder = tmp_path / "a%20b?c#"
     folder.mkdir()
