@@ -24,7 +24,7 @@ TEMPLATE_FILES = {
 }
 # What each needs.
 PRESETS = {
-    "quick": "roughly 5 minutes on 2 cores",
+    "quick": "roughly 7 minutes on 2 cores",
     "cpu": "roughly two hours on 2 cores",
     "claims": "a GPU",
     "gpu": "a large GPU",

@@ -27,7 +27,6 @@ montavon:
   data: mnist
   epochs: 8
   learning_rates: [0.03, 0.1]
-  weight_decays: [0, 5e-4]
   pretraining_epochs: 4
 
 probes:
